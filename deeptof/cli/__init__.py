@@ -1,0 +1,1 @@
+"""The `deeptof` command and its configuration."""

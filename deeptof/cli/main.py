@@ -1,0 +1,68 @@
+"""The `deeptof` command: picks a verb, runs it, and turns a user's mistake into one line."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from deeptof import __version__
+from deeptof.core.errors import InputError
+
+# Each verb is the module `deeptof.cli.<verb>`, with `add_arguments(parser)` and `run(args)`. Only the chosen
+# one is imported, and it imports heavy packages inside `run`, so that `--help` starts at once.
+VERBS = {
+    "demo": "simulate a small cohort, train, predict and report",
+    "predict": "turn a non-TOF study into a synthetic TOF one",
+    "convert": "write a PET study as body-weight SUV",
+    "info": "describe a study, sinogram, manifest or model",
+    "simulate": "simulate a cohort of paired TOF and non-TOF studies",
+    "manifest": "pair, check and split your own studies",
+    "train": "train a model (a Hydra application)",
+    "reconstruct": "reconstruct a sinogram by OSEM or MAP",
+    "evaluate": "score models on a manifest's test split",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def run_verb(verb: str, arguments: Sequence[str]) -> int:
+    """Run one verb and return its exit status."""
+    module = importlib.import_module(f"deeptof.cli.{verb}")
+    parser = Parser(prog=f"deeptof {verb}", description=VERBS[verb], allow_abbrev=False)
+    module.add_arguments(parser)
+    # A verb that sets the default `passed_on` takes the arguments that it does not know itself.
+    args, unknown = parser.parse_known_intermixed_args(arguments)
+    if "passed_on" in args:
+        args.passed_on = unknown
+    elif unknown:
+        parser.error(f"unrecognised arguments: {' '.join(unknown)}")
+    return module.run(args) or 0
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line (without the program's name) and return its exit status."""
+    parser = Parser(
+        prog="deeptof",
+        usage="deeptof COMMAND [arguments]",
+        description="Turn brain PET without time of flight (TOF) into TOF-like PET. For research only.",
+        epilog="commands:\n" + "\n".join(f"  {verb:<14}{job}" for verb, job in VERBS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"deeptof {__version__}")
+    parser.add_argument("verb", choices=VERBS, metavar="COMMAND", help="see `deeptof COMMAND --help`")
+    try:
+        return run_verb(parser.parse_args(arguments[:1]).verb, arguments[1:])
+    except (InputError, OSError) as error:
+        print(f"deeptof: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("deeptof: interrupted", file=sys.stderr)
+        return 130
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Cohorts: simulating them, pairing them and feeding them to training."""

@@ -1,0 +1,1 @@
+"""Scoring volumes against a reference, whatever made them."""

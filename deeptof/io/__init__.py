@@ -1,0 +1,1 @@
+"""Reading and writing files. Axis conventions are converted here and nowhere else."""

@@ -1,0 +1,1 @@
+"""Networks, and the folders that store them."""

@@ -1,0 +1,1 @@
+"""Digital heads with FDG-like uptake."""

@@ -1,0 +1,1 @@
+"""Projection, acquisition and reconstruction."""

@@ -1,0 +1,103 @@
+"""What `model.json` says about a model. Reading it needs no torch."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from deeptof.core.validation import Settings
+
+FORMAT_VERSION = 1
+
+VoxelMm = Annotated[float, Field(ge=0.5, le=10)]
+
+
+class CompactSettings(Settings):
+    """The 3D residual generator that works at half resolution inside."""
+
+    name: Literal["compact"] = "compact"
+    width: int = Field(32, ge=4, le=128)
+    """Channels at the first level; level n has n times as many."""
+    depth: int = Field(2, ge=1, le=8)
+    """Residual blocks at each level."""
+    levels: int = Field(2, ge=1, le=3)
+
+
+class ResNetSettings(Settings):
+    """The 2D generator of the CycleGAN paper, with a global skip."""
+
+    name: Literal["resnet2d"] = "resnet2d"
+    width: int = Field(64, ge=2, le=128)
+    depth: int = Field(9, ge=1, le=12)
+
+
+Architecture = Annotated[CompactSettings | ResNetSettings, Field(discriminator="name")]
+
+
+class Normalisation(Settings):
+    """How a study is scaled and cut before the network sees it."""
+
+    scale: Literal["study_level", "cohort_max"] = "study_level"
+    """Divide by the study's own brain level, or by one SUV for all studies."""
+    cohort_max_suv: float | None = Field(None, gt=0)
+    """The training split's highest voxel, which training fills in for `cohort_max`."""
+    slice_voxels: int | None = Field(None, ge=8, le=512)
+    """Give the network every axial slice, cut or padded to this width, rather than the head's box."""
+    max_total_change: float | None = Field(0.01, ge=0, le=1)
+    """A prediction whose total activity moves by more than this fraction is scaled back to it."""
+
+
+class Domain(Settings):
+    """The studies that the model was trained for."""
+
+    tracers: tuple[str, ...] = ("FDG",)
+    """Empty for any tracer."""
+    min_voxel_mm: float = Field(0.5, gt=0)
+    max_voxel_mm: float = Field(5.0, gt=0)
+
+
+class SimulatedSubject(Settings):
+    """The manifest cells by which evaluation tells that a model has seen a simulated subject."""
+
+    head: str | None = None
+    seed: str | None = None
+    split: Literal["train", "val"] = "train"
+
+
+class Provenance(Settings):
+    """Where the weights came from. It holds no path, and no name of a real subject."""
+
+    deeptof_version: str = ""
+    experiment: str = ""
+    description: str = ""
+    training_studies: int = 0
+    validation_studies: int = 0
+    real_studies: int = 0
+    simulated: tuple[SimulatedSubject, ...] = ()
+    """Includes those of the model that this one was fine-tuned from."""
+    fine_tuned_from: str | None = None
+    """The SHA-256 of the starting weights."""
+    steps: int = 0
+    training_seconds: float = 0.0
+    validation: dict[str, float] = Field(default_factory=dict)
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class ModelCard(Settings):
+    format_version: int = FORMAT_VERSION
+    space: Literal["image"] = "image"
+    architecture: Architecture = CompactSettings()
+    normalisation: Normalisation = Normalisation()
+    voxel_mm: tuple[VoxelMm, VoxelMm, VoxelMm] = (2.036, 2.036, 2.027)
+    """The network's own voxels, towards right, anterior and superior."""
+    domain: Domain = Domain()
+    provenance: Provenance = Provenance()
+
+    @model_validator(mode="after")
+    def _scale_is_known(self) -> Self:
+        if self.needs_suv and self.normalisation.cohort_max_suv is None:
+            raise ValueError("normalisation.cohort_max_suv is missing")
+        return self
+
+    @property
+    def needs_suv(self) -> bool:
+        return self.normalisation.scale == "cohort_max"

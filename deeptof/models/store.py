@@ -1,0 +1,103 @@
+"""Model folders: `model.json` and `model.safetensors`. Loading one never runs code from it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deeptof.core.errors import InputError
+from deeptof.core.output import staged
+from deeptof.core.validation import parse
+from deeptof.models.card import FORMAT_VERSION, ModelCard
+
+if TYPE_CHECKING:
+    from deeptof.models.generators import Generator
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+BUNDLED = Path(__file__).parent / "bundled"
+
+MAX_CARD_BYTES = 16_000_000
+_MAX_HEADER_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Model:
+    card: ModelCard
+    network: "Generator"
+
+
+def new_model(card: ModelCard) -> Model:
+    """An untrained model, which returns its input."""
+    from deeptof.models.generators import build_generator
+
+    return Model(card, build_generator(card.architecture).eval())
+
+
+def bundled_models() -> dict[str, Path]:
+    """The folders of the models that ship with deeptof, by name."""
+    return {card.parent.name: card.parent for card in sorted(BUNDLED.glob(f"*/{CARD_FILE}"))}
+
+
+def read_card(folder: Path) -> ModelCard:
+    """A model's description, without importing torch."""
+    path = folder / CARD_FILE
+    if not path.is_file():
+        inner = folder / "model"
+        remedy = f"did you mean {inner}?" if (inner / CARD_FILE).is_file() else "name a model folder"
+        raise InputError(f"{folder} holds no {CARD_FILE}; {remedy}")
+    if path.stat().st_size > MAX_CARD_BYTES:
+        raise InputError(f"{path} is over {MAX_CARD_BYTES // 10**6} MB, so it is not a model's description")
+    try:
+        data = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}); copy the model again") from None
+    version = data.get("format_version") if isinstance(data, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path} has no format_version, so it is not a deeptof model")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, newer than {FORMAT_VERSION}; upgrade deeptof")
+    return parse(ModelCard, data, path)
+
+
+def load_model(folder: Path) -> Model:
+    """Read a model onto the CPU."""
+    from safetensors import SafetensorError
+    from safetensors.torch import load
+
+    model = new_model(read_card(folder))
+    path = folder / WEIGHTS_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} holds no {WEIGHTS_FILE}; copy the whole model folder")
+    expected = model.network.state_dict()
+    misfit = InputError(f"{path} does not fit the architecture in {CARD_FILE}; copy both from one model")
+    if path.stat().st_size > sum(tensor.nbytes for tensor in expected.values()) + _MAX_HEADER_BYTES:
+        raise misfit
+    try:
+        weights = load(path.read_bytes())
+    except (SafetensorError, KeyError) as error:
+        raise InputError(f"{path} is damaged ({error}); copy the model again") from None
+    if weights.keys() != expected.keys() or any(
+        tensor.shape != expected[name].shape or not tensor.is_floating_point()
+        for name, tensor in weights.items()
+    ):
+        raise misfit
+    if not all(tensor.float().isfinite().all() for tensor in weights.values()):
+        raise InputError(f"{path} holds weights that are not finite; copy or train the model again")
+    model.network.load_state_dict(weights)
+    return model
+
+
+def save_model(model: Model, folder: Path, overwrite: bool = False, half: bool = False) -> None:
+    """Write a model folder; `half` stores float16. Only a folder of a model's two files is replaced."""
+    from safetensors.torch import save
+
+    if folder.is_dir() and {path.name for path in folder.iterdir()} - {CARD_FILE, WEIGHTS_FILE}:
+        raise InputError(f"{folder} holds files that are not a model's; move them or choose another folder")
+    weights = {name: tensor.cpu().contiguous() for name, tensor in model.network.state_dict().items()}
+    if half:
+        weights = {name: tensor.half() for name, tensor in weights.items()}
+    with staged(folder, overwrite) as draft:
+        draft.mkdir()
+        (draft / WEIGHTS_FILE).write_bytes(save(weights))
+        (draft / CARD_FILE).write_text(model.card.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,81 @@
+"""`deeptof simulate`: a cohort of paired TOF and non-TOF studies."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from deeptof.cli import config
+from deeptof.core.errors import InputError
+from deeptof.core.validation import parse
+from deeptof.data.cohort import Cluster, simulate_cohort
+from deeptof.data.plan import Recipe, find_heads, plan_subjects
+from deeptof.io.manifest import SPLITS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("out", type=Path, help="the cohort's folder; the same command again finishes an interrupted run")
+    add(
+        "settings",
+        nargs="*",
+        metavar="key=value",
+        help="such as acquisition.trues=5e7, or a range: [5e7,2e8]",
+    )
+    add("--subjects", type=int, required=True, metavar="N")
+    add("--seed", type=int, default=0, help="the same seed gives the same cohort (default 0)")
+    add("--anatomy", type=Path, metavar="DIR", help="FreeSurfer-numbered label maps, or PET images")
+    add("--generated-share", type=float, default=0.0, metavar="F", help="generated heads to mix with those")
+    add("--split", choices=SPLITS, help="put every subject in this split")
+    add("--sinograms", action="store_true", help="also write each subject's TOF sinogram")
+    for group, default in (("protocol", "benchmark"), ("scanner", "the protocol's")):
+        names = ", ".join(config.shipped(group))
+        add(f"--{group}", metavar="NAME", help=f"{names}, or a YAML file (default: {default})")
+    config.add_device_option(parser)
+    add("--jobs", type=int, metavar="N", help="spread the subjects over this many submitit jobs")
+    add("--launcher", choices=("slurm", "local"), default="slurm", help="where those run (default slurm)")
+    add("--submit", action="append", default=[], metavar="KEY=VALUE", help="such as slurm_partition=cpu")
+    add("--overwrite", action="store_true", help="replace a cohort that was made with other settings")
+
+
+def protocol_template(protocol: str | None, scanner: str | None, overrides: Sequence[str]) -> dict[str, Any]:
+    """A protocol with its scanners spelled out and the overrides set. Ranges are still open."""
+    # As in Hydra, `protocol=NAME` and `scanner=NAME` choose a whole file.
+    chosen, settings = {"protocol": protocol, "scanner": scanner}, []
+    for text in overrides:
+        key, _, value = text.partition("=")
+        if key in chosen and not value.startswith("{"):
+            chosen[key] = value
+        else:
+            settings.append(text)
+    template = config.load("protocol", chosen["protocol"] or "benchmark")
+    template["scanner"] = _spelled_out(chosen["scanner"] or template.get("scanner", "mct"))
+    template = config.override(template, settings)
+    return template | {"scanner": _spelled_out(template["scanner"])}
+
+
+def _spelled_out(scanner: Any) -> Any:
+    match scanner:
+        case str():
+            return config.load_scanner(scanner).model_dump()
+        case {"choice": list(options), **shared}:
+            merged = [_spelled_out(option) for option in options]
+            return {"choice": [each | shared if isinstance(each, dict) else each for each in merged]}
+    return scanner
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.jobs is not None and args.jobs < 1:
+        raise InputError("--jobs must be 1 or more")
+    fields = {
+        "seed": args.seed,
+        "split": args.split,
+        "sinograms": args.sinograms,
+        "generated_share": args.generated_share,
+        "protocol": protocol_template(args.protocol, args.scanner, args.settings),
+        "heads": find_heads(args.anatomy) if args.anatomy else {},
+    }
+    recipe = parse(Recipe, fields, "options")
+    subjects = plan_subjects(recipe, args.subjects, args.anatomy)
+    cluster = Cluster(args.jobs, args.launcher, config.override({}, args.submit)) if args.jobs else None
+    print(f"Wrote {simulate_cohort(args.out, recipe, subjects, args.overwrite, args.device, cluster)}")

@@ -1,0 +1,126 @@
+"""Who is in a simulated cohort: each subject's seed, anatomy, split and settings."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from deeptof.core.errors import InputError
+from deeptof.core.validation import Settings
+from deeptof.data.protocol import Protocol, draw_protocol
+from deeptof.io.manifest import Row
+from deeptof.io.study import read_image
+
+MAX_SUBJECTS = 100_000
+DRAWS_FILE, SINOGRAM_FILE = "draws.json", "sinogram.h5"
+ANATOMY_SUFFIXES = (".nii.gz", ".nii", ".mgz")
+
+# Of 140 heads this makes 110, 10 and 20, and of any three or more, some of each. A head keeps its split
+# when the cohort grows.
+SPLIT_CYCLE = ("train", "test", "val", *["train"] * 10, "test")
+
+
+class Recipe(Settings):
+    """All that decides a cohort's subjects, however many there are."""
+
+    seed: int = Field(ge=0, lt=2**40)
+    split: str | None
+    sinograms: bool
+    heads: dict[str, str]
+    """The name of each anatomy file, and a digest of its voxels."""
+    generated_share: float = Field(ge=0, le=1)
+    protocol: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    seed: int
+    split: str
+    head: str
+    anatomy: Path | None
+    protocol: Protocol
+
+
+def find_heads(folder: Path) -> dict[str, str]:
+    """Each image or DICOM folder in `folder`, by name, with a digest. A bad one is found early."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; give --anatomy a folder of label maps or PET images")
+    entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    paths = [path for path in entries if path.name.lower().endswith(ANATOMY_SUFFIXES)]
+    paths = paths or [path for path in entries if path.is_dir() and any(map(_is_dicom, path.rglob("*")))]
+    if not paths:
+        raise InputError(
+            f"{folder} holds no {', '.join(ANATOMY_SUFFIXES)} file or DICOM folder; check the path"
+        )
+    voxels = (np.ascontiguousarray(read_image(path).to_ras().array) for path in paths)
+    return {
+        path.name: hashlib.sha256(array.data).hexdigest()[:16]
+        for path, array in zip(paths, voxels, strict=True)
+    }
+
+
+def _is_dicom(path: Path) -> bool:
+    from pydicom.misc import is_dicom
+
+    return path.is_file() and is_dicom(path)
+
+
+def _stem(name: str) -> str:
+    return next((name[: -len(suffix)] for suffix in ANATOMY_SUFFIXES if name.lower().endswith(suffix)), name)
+
+
+def plan_subjects(recipe: Recipe, count: int, anatomy: Path | None) -> list[Subject]:
+    """Subjects take the heads in turn, with generated ones spread evenly among them."""
+    if not 1 <= count <= MAX_SUBJECTS:
+        raise InputError(f"--subjects must be from 1 to {MAX_SUBJECTS:,}")
+    # A copy of a head under another name is the same head, and so must share its split.
+    first_file = {digest: name for name, digest in reversed(recipe.heads.items())}
+    files = sorted(first_file.values())
+    names = list(dict.fromkeys(map(_stem, files)))
+    share = recipe.generated_share if files else 1
+    subjects = []
+    for index in range(count):
+        # Two cohorts with different seeds never share a subject.
+        seed, name = recipe.seed * MAX_SUBJECTS + index, f"sim-{recipe.seed}-{index:04d}"
+        generated_before = math.floor(index * share)
+        if anatomy is None or math.floor((index + 1) * share) > generated_before:
+            head, path, turn = f"generated-{seed}", None, generated_before
+        else:
+            file = files[(index - generated_before) % len(files)]
+            head, path, turn = _stem(file), anatomy.resolve() / file, names.index(_stem(file))
+        split = recipe.split or SPLIT_CYCLE[turn % len(SPLIT_CYCLE)]
+        subjects.append(
+            Subject(name, seed, split, head, path, draw_protocol(recipe.protocol, seed, "settings"))
+        )
+    return subjects
+
+
+def long_columns(protocol: Protocol) -> list[str]:
+    return ["non_tof_long", *(f"non_tof_long_{more}" for more in range(2, protocol.long_images + 1))][
+        : protocol.long_images
+    ]
+
+
+def manifest_row(subject: Subject, cohort: Path, folder: Path, sinogram: bool) -> Row:
+    """The row of a subject whose files are in `folder`."""
+    images = "non_tof", "tof", "truth", "floor", *long_columns(subject.protocol), "mask", "regions", "lesions"
+    files = {name: f"{name}.nii.gz" for name in images} | {"draws": DRAWS_FILE}
+    if sinogram:
+        files["sinogram"] = SINOGRAM_FILE
+    if missing := [name for name in files.values() if not (folder / name).is_file()]:
+        raise InputError(f"{folder} has lost {', '.join(missing)}; delete that folder to simulate it again")
+    offset_mm = json.loads((folder / DRAWS_FILE).read_bytes())["offset_mm"]
+    cells = {name: (folder / file).relative_to(cohort).as_posix() for name, file in files.items()}
+    facts = {
+        "head": subject.head,
+        "offset_mm": f"{offset_mm:.1f}",
+        "seed": str(subject.seed),
+        "simulated": "yes",
+    }
+    return Row(subject.name, subject.split, cohort, cells | facts)

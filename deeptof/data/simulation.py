@@ -1,0 +1,81 @@
+"""Simulating one subject: phantom, counts, reconstructions and files."""
+
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from deeptof.core.output import staged
+from deeptof.core.volume import Grid, Volume
+from deeptof.data.plan import DRAWS_FILE, SINOGRAM_FILE, Subject, long_columns
+from deeptof.data.protocol import Protocol
+from deeptof.io.nifti import write_nifti
+from deeptof.io.sinogram.hdf5 import write_hdf5
+from deeptof.io.study import read_image
+from deeptof.phantoms.head import Phantom, make_phantom
+from deeptof.physics.acquisition import Acquisition, acquire
+from deeptof.physics.reconstruction import Reconstructor
+from deeptof.physics.settings import Device
+
+PHANTOM_STREAM, COUNTS_STREAM = 1, 2
+
+
+def simulate_subject(subject: Subject, folder: Path, sinogram: bool, device: Device = "auto") -> None:
+    """Write the subject's files to `folder`, which appears only when they are all there."""
+    protocol = subject.protocol
+    scanner = protocol.tof_scanner
+    anatomy = read_image(subject.anatomy) if subject.anatomy else None
+
+    def phantom_on(grid: Grid) -> Phantom:
+        rng = np.random.default_rng([subject.seed, PHANTOM_STREAM])
+        return make_phantom(protocol.phantom, grid, rng, anatomy)
+
+    grid, parts = protocol.reconstruction.grid(scanner), protocol.acquisition.subdivide
+    phantom = emitter = phantom_on(grid)
+    if parts > 1:
+        emitter = phantom_on(scanner.image_grid(grid.shape[0] * parts, grid.voxel_mm[0] / parts))
+    rng = np.random.default_rng([subject.seed, COUNTS_STREAM])
+    scan = acquire(emitter.activity, emitter.attenuation, scanner, protocol.acquisition, rng, device)
+
+    with staged(folder) as draft:
+        draft.mkdir()
+        known = {
+            "truth": phantom.activity,
+            "mask": phantom.mask,
+            "regions": phantom.regions,
+            "lesions": phantom.lesions,
+        }
+        images = {name: volume.to_ras() for name, volume in known.items()}
+        images.update(_reconstruct(scan, protocol, device))
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(write_nifti, images.values(), (draft / f"{name}.nii.gz" for name in images)))
+        if sinogram:
+            write_hdf5(scan.measured, draft / SINOGRAM_FILE)
+        draws = {
+            "seed": subject.seed,
+            "offset_mm": phantom.offset_mm,
+            "expected_trues": scan.expected_trues,
+            "prompts": scan.measured.total_prompts,
+            "settings": protocol.model_dump(mode="json"),
+            "phantom": phantom.draws,
+        }
+        (draft / DRAWS_FILE).write_text(json.dumps(draws, indent=1), encoding="utf-8")
+
+
+def _reconstruct(scan: Acquisition, protocol: Protocol, device: Device) -> Iterator[tuple[str, Volume]]:
+    reconstructor = Reconstructor(scan.measured, protocol.reconstruction, device)
+    iterations = protocol.reconstruction.iterations
+    longer = {
+        iterations + more * protocol.long_step: name for more, name in enumerate(long_columns(protocol), 1)
+    }
+    for data, wanted in (
+        (scan.measured, {iterations: "tof"}),
+        (scan.floor, {iterations: "floor"}),
+        (scan.measured.tof_summed(), {iterations: "non_tof", **longer}),
+    ):
+        for done, estimate in enumerate(islice(reconstructor.iterate(data), max(wanted)), 1):
+            if done in wanted:
+                yield wanted[done], reconstructor.finish(estimate, data)

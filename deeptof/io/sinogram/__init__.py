@@ -1,0 +1,14 @@
+"""Sinogram files: deeptof's own HDF5, and the Interfile of STIR and of Siemens."""
+
+from pathlib import Path
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+INTERFILE_SUFFIXES = (".hs", ".s.hdr", ".a.hdr", ".mhdr")
+
+
+def is_hdf5(path: Path) -> bool:
+    return path.name.lower().endswith(HDF5_SUFFIXES)
+
+
+def is_sinogram(path: Path) -> bool:
+    return path.name.lower().endswith(HDF5_SUFFIXES + INTERFILE_SUFFIXES)

@@ -1,0 +1,119 @@
+"""deeptof's own sinogram file. docs/sinograms.md gives its layout."""
+
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import h5py
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+from pydantic import Field
+
+from deeptof.core.errors import InputError
+from deeptof.core.output import staged
+from deeptof.core.scanner import Scanner
+from deeptof.core.sinogram import Background, Sinogram
+from deeptof.core.validation import Settings, parse
+from deeptof.io.sinogram.counts import check_not_negative
+
+FORMAT = "deeptof sinogram"
+FORMAT_VERSION = 1
+
+
+class Description(Settings):
+    scanner: Scanner
+    calibration: float = Field(gt=0)
+    unit: str
+    patient_position: Literal["HFS", "HFP", "FFS", "FFP"]
+
+
+def write_hdf5(sinogram: Sinogram, path: Path, overwrite: bool = False) -> None:
+    description = Description(**{name: getattr(sinogram, name) for name in Description.model_fields})
+    with staged(path, overwrite) as draft, h5py.File(draft, "w") as file:
+        file.attrs.update(
+            format=FORMAT, format_version=FORMAT_VERSION, description=description.model_dump_json()
+        )
+        file["line_efficiency"], file["plane_efficiency"] = (
+            sinogram.line_efficiency,
+            sinogram.plane_efficiency,
+        )
+        file["background/view_index"] = sinogram.background.view_index
+        file["background/plane_index"] = sinogram.background.plane_index
+        _write_by_view(file, "prompts", sinogram.prompts)
+        _write_by_view(file, "attenuation", sinogram.attenuation)
+        _write_by_view(file, "background/samples", sinogram.background.samples)
+        if sinogram.residual_efficiency is not None:
+            _write_by_view(file, "residual_efficiency", sinogram.residual_efficiency)
+
+
+def _write_by_view(file: h5py.File, name: str, array: NDArray) -> None:
+    """HDF5's standard shuffle and deflate filters, applied here in threads since HDF5's own are slow."""
+
+    def pack(view: NDArray) -> bytes:
+        shuffled = np.ascontiguousarray(view).reshape(-1, 1).view(np.uint8).T
+        return isal_zlib.compress(shuffled.tobytes(), 1)
+
+    chunk = (1, *array.shape[1:])
+    dataset = file.create_dataset(
+        name, array.shape, array.dtype, chunks=chunk, shuffle=True, compression="gzip"
+    )
+    with ThreadPoolExecutor() as pool:
+        for index, packed in enumerate(pool.map(pack, array)):
+            dataset.id.write_direct_chunk((index, *[0] * (array.ndim - 1)), packed)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[h5py.File, Description]]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist; check the path")
+    try:
+        with h5py.File(path) as file:
+            if file.attrs.get("format") != FORMAT:
+                raise InputError(f"{path} is not a deeptof sinogram; give one from `simulate --sinograms`")
+            if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+                raise InputError(f"{path} has format version {version}, newer than this deeptof's; upgrade")
+            yield file, parse(Description, json.loads(file.attrs["description"]), path)
+    except (OSError, KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged or incomplete ({error}); copy or simulate it again") from None
+
+
+def read_description(path: Path) -> Description:
+    with _opened(path) as (_, description):
+        return description
+
+
+def read_hdf5(path: Path) -> Sinogram:
+    with _opened(path) as (file, description):
+        views, radial, bins, planes = description.scanner.sinogram_shape
+
+        def read(name: str, shape: tuple[int, ...], dtype: type = np.float32) -> NDArray:
+            if file[name].shape != shape:
+                raise ValueError(f"{name} has the shape {file[name].shape}, not {shape}")
+            values = file[name][()].astype(dtype, copy=False)
+            check_not_negative(values, path, name)
+            return values
+
+        view_index = read("background/view_index", (views,), np.int64)
+        plane_index = read("background/plane_index", (planes,), np.int64)
+        sampled_views, *_, sampled_planes = file["background/samples"].shape
+        most_planes = max(planes, description.scanner.slices)
+        if not (
+            view_index.max() < sampled_views <= views and plane_index.max() < sampled_planes <= most_planes
+        ):
+            raise ValueError("the background's indices do not fit its samples")
+        samples = read("background/samples", (sampled_views, radial, bins, sampled_planes))
+        counts = np.int16 if np.can_cast(file["prompts"].dtype, np.int16) else np.float32
+        residual = "residual_efficiency"
+        return Sinogram(
+            prompts=read("prompts", (views, radial, bins, planes), counts),
+            line_efficiency=read("line_efficiency", (views, radial)),
+            plane_efficiency=read("plane_efficiency", (planes,)),
+            attenuation=read("attenuation", (views, radial, planes)),
+            background=Background(samples, view_index, plane_index),
+            residual_efficiency=read(residual, (views, radial, planes)) if residual in file else None,
+            **dict(description),
+        )

@@ -1,0 +1,113 @@
+"""Whole sinograms from and to Interfile."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from deeptof.core.output import check_free, staged
+from deeptof.core.scanner import Scanner
+from deeptof.core.sinogram import Background, Sinogram
+from deeptof.io.sinogram.counts import check_not_negative
+from deeptof.io.sinogram.header import Header
+from deeptof.io.sinogram.raw import RawSinogram
+from deeptof.io.sinogram.siemens import listed_header, open_siemens
+from deeptof.io.sinogram.stir import open_stir, write_stir
+
+DEAD_BIN_FACTOR = 1e20
+"""The normalisation factor of a bin that counts nothing. STIR divides by the factor, so it cannot be 0."""
+
+
+@dataclass(frozen=True)
+class InterfileReader:
+    known_scanners: Sequence[Scanner]
+    flip_tof: bool = False
+    """Reverse the TOF bins of Siemens files, whose physical sign is unconfirmed."""
+
+    def open(self, path: Path) -> RawSinogram:
+        """Read the header alone."""
+        header = Header(path)
+        if path.suffix.lower() == ".mhdr":
+            header = listed_header(header)
+        if _is_siemens(header):
+            return open_siemens(header, self.known_scanners, self.flip_tof)
+        return open_stir(header, self.known_scanners)
+
+    def read(self, path: Path) -> Sinogram:
+        """The prompts, with the corrections that the file itself gives."""
+        raw = self.open(path)
+        prompts = raw.read()
+        check_not_negative(prompts, raw.data, "prompts")
+        sinogram = replace(Sinogram.uncorrected(raw.scanner, prompts), patient_position=raw.patient_position)
+        if not _is_siemens(Header(raw.header)):
+            return sinogram
+        # A scanner's raw bins each sum several pairs of crystals; a projection by STIR does not.
+        lines, planes = raw.scanner.crystal_pairs(), raw.scanner.ring_pairs()
+        sinogram = replace(sinogram, line_efficiency=lines, plane_efficiency=planes)
+        return sinogram if raw.delayeds_offset_bytes is None else _with_delayeds(sinogram, raw)
+
+
+def _is_siemens(header: Header) -> bool:
+    keys = (
+        "SMS-MI version number",
+        "SMS-MI header name space",
+        "segment table",
+        "axial compression",
+        "compression",
+    )
+    return header.has(*keys)
+
+
+def _with_delayeds(sinogram: Sinogram, raw: RawSinogram) -> Sinogram:
+    """Randoms from the delayed coincidences, averaged over the planes: raw ones would bias the image."""
+    assert raw.delayeds_offset_bytes is not None
+    summed = replace(
+        raw, scanner=raw.scanner.with_timing(None), tof_order=[0], offset_bytes=raw.delayeds_offset_bytes
+    )
+    delayeds = summed.read()[:, :, 0]
+    check_not_negative(delayeds, raw.data, "delayed counts")
+    by_line, by_plane = delayeds.sum(axis=2, dtype=np.float64), delayeds.sum(axis=(0, 1), dtype=np.float64)
+    share = by_plane / max(by_plane.sum(), 1) / raw.scanner.tof_bins
+    by_line, share = (
+        np.divide(values, pairs, out=np.zeros_like(pairs), where=pairs > 0)
+        for values, pairs in ((by_line, sinogram.line_efficiency), (share, sinogram.plane_efficiency))
+    )
+    samples = np.broadcast_to(by_line[:, :, None, None] * share, sinogram.prompts.shape)
+    return replace(sinogram, background=Background.dense(samples))
+
+
+def companions(path: Path) -> dict[str, Path]:
+    """The headers of the corrections that are written beside the prompts' header."""
+    return {name: path.with_stem(f"{path.stem}_{name}") for name in ("attenuation", "norm", "background")}
+
+
+def write_interfile(sinogram: Sinogram, path: Path, overwrite: bool = False) -> None:
+    """Write the prompts and their three corrections for STIR. The prompts' header appears last."""
+    headers = {"prompts": path, **companions(path)}
+    for header in headers.values():
+        check_free(header, overwrite)
+        check_free(header.with_suffix(".s"), overwrite)
+    efficiency = sinogram.line_efficiency[:, :, None] * sinogram.plane_efficiency
+    background = np.empty(sinogram.prompts.shape, np.float32)
+    for view, counts in enumerate(background):
+        np.multiply(sinogram.background.view(view), efficiency[view, :, None], out=counts)
+    efficiency *= sinogram.calibration * (
+        1 if sinogram.residual_efficiency is None else sinogram.residual_efficiency
+    )
+    contents = {
+        "prompts": sinogram.prompts,
+        "attenuation": 1 / sinogram.attenuation.clip(1 / DEAD_BIN_FACTOR)[:, :, None],
+        "norm": 1 / efficiency.clip(1 / DEAD_BIN_FACTOR)[:, :, None],
+        "background": background,
+    }
+    with ExitStack() as stack:
+        for name, header in headers.items():
+            drafts = [
+                stack.enter_context(staged(each, overwrite)) for each in (header, header.with_suffix(".s"))
+            ]
+            scanner = (
+                sinogram.scanner if name in ("prompts", "background") else sinogram.scanner.with_timing(None)
+            )
+            write_stir(contents[name], scanner, sinogram.patient_position, *drafts)

@@ -1,1 +1,1 @@
-"""Scoring volumes against a reference, whatever made them."""
+"""Scoring volumes against TOF references. Nothing here knows what made a volume."""

@@ -1,0 +1,200 @@
+"""`deeptof evaluate`: score models and other tools' predictions on a manifest's test split."""
+
+import argparse
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deeptof.core.errors import InputError
+
+if TYPE_CHECKING:
+    from deeptof.evaluation.methods import EvaluationSettings, Method
+    from deeptof.evaluation.notes import Notes
+    from deeptof.evaluation.pipeline import Evaluation
+    from deeptof.io.manifest import Manifest
+
+SETTINGS = {
+    "grey_levels": "radiomic grey levels (default 64)",
+    "top_suv": "the SUV at which the grey levels end (default 20)",
+    "off_centre_mm": "the offset_mm from which a head is off centre (default 20)",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "manifest",
+        type=Path,
+        metavar="MANIFEST",
+        help="a CSV file whose test split has non_tof and tof images",
+    )
+    add("out", type=Path, metavar="OUT", help="the folder for report.html, metrics.csv and the rest")
+    add(
+        "--model",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="DIR",
+        help="model folders (default: the bundled models)",
+    )
+    add(
+        "--prediction",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a column of another tool's images to score; repeatable",
+    )
+    add(
+        "--fit",
+        type=Path,
+        metavar="MANIFEST",
+        help="training subjects for the controls, if MANIFEST has none",
+    )
+    add(
+        "--atlas",
+        type=Path,
+        metavar="NIFTI",
+        help="your own label map in MNI space, registered to each subject",
+    )
+    add(
+        "--region-names",
+        type=Path,
+        metavar="FILE",
+        help="lines of label,name for --atlas or the regions column",
+    )
+    for name, meaning in SETTINGS.items():
+        add(f"--{name.replace('_', '-')}", metavar="N", help=meaning)
+    add("--overwrite", action="store_true", help="replace an earlier evaluation in OUT")
+
+
+def run(args: argparse.Namespace) -> None:
+    from deeptof.core.validation import parse
+    from deeptof.evaluation.methods import EvaluationSettings
+
+    given = {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
+    evaluate_models(
+        args.manifest,
+        args.out,
+        args.model,
+        predictions=args.prediction,
+        fit=args.fit,
+        atlas=args.atlas,
+        region_names=args.region_names,
+        settings=parse(EvaluationSettings, given, "options"),
+        overwrite=args.overwrite,
+    )
+
+
+def evaluate_models(
+    manifest: Path,
+    out: Path,
+    models: Sequence[Path] = (),
+    *,
+    predictions: Sequence[str] = (),
+    fit: Path | None = None,
+    atlas: Path | None = None,
+    region_names: Path | None = None,
+    settings: "EvaluationSettings | None" = None,
+    overwrite: bool = False,
+) -> "Evaluation":
+    """Write the report and `comparison.png` into `out`, and print the main table and the verdicts."""
+    from deeptof.evaluation.atlas import Atlas, read_region_names
+    from deeptof.evaluation.notes import Notes
+    from deeptof.evaluation.pipeline import check_target, evaluate
+    from deeptof.io.manifest import read_manifest
+    from deeptof.io.nifti import read_labels
+    from deeptof.models.store import bundled_models
+
+    check_target(out, overwrite)
+    cohort, notes = read_manifest(manifest), Notes()
+    others = _prediction_methods(cohort, predictions, notes)
+    own_atlas = Atlas(
+        read_region_names(region_names) if region_names else {}, read_labels(atlas) if atlas else None
+    )
+    fitting = read_manifest(fit) if fit else None
+    folders = list(models or bundled_models().values())
+    if not folders and not others:
+        notes.add("No model was named and none is bundled, so only the input and the controls are scored")
+    methods = [
+        _image_method(name, folder, cohort, notes)
+        for name, folder in zip(method_names(folders), folders, strict=True)
+    ]
+    result = evaluate(
+        cohort,
+        out,
+        [*methods, *others],
+        fit=fitting,
+        atlas=own_atlas,
+        settings=settings,
+        overwrite=overwrite,
+        notes=notes,
+    )
+    print(result)
+    return result
+
+
+def method_names(folders: Sequence[Path]) -> list[str]:
+    """`image` for the first model. A folder called `model`, as training writes it, goes by its run's name."""
+    names = ["image"]
+    for folder in map(Path.resolve, folders[1:]):
+        name = folder.parent.name if folder.name == "model" else folder.name
+        names.append(f"{name}_{len(names) + 1}" if name in names else name)
+    return names[: len(folders)]
+
+
+def _image_method(name: str, folder: Path, manifest: "Manifest", notes: "Notes") -> "Method":
+    from deeptof.evaluation.methods import Method
+    from deeptof.models.store import WEIGHTS_FILE, load_model, read_card
+
+    provenance = read_card(folder).provenance
+    for row in manifest.split("test"):
+        splits = {
+            seen.split for seen in provenance.simulated if seen.head and seen.head == row.cells.get("head")
+        }
+        if "train" in splits:
+            raise InputError(
+                f"{folder} was trained on head {row.head}, which test subject {row.subject} of "
+                f"{manifest.path} has; score it on heads that it has not seen"
+            )
+        if splits:
+            notes.add(
+                f"{name} was chosen on some of the test heads, as validation, which flatters it", row.subject
+            )
+
+    from deeptof.inference.image import predict_volume
+
+    model = load_model(folder)
+    digest = hashlib.sha256((folder / WEIGHTS_FILE).read_bytes()).hexdigest()
+    description = (
+        f"Image model {Path(*folder.resolve().parts[-2:]).as_posix()} ({model.card.architecture.name}), "
+        f"trained on {provenance.training_studies} studies; SHA-256 of its weights {digest[:16]}"
+    )
+    return Method(name, lambda _, non_tof: predict_volume(model, non_tof), "model", description)
+
+
+def _prediction_methods(manifest: "Manifest", columns: Sequence[str], notes: "Notes") -> list["Method"]:
+    from deeptof.evaluation.controls import LONG_PREFIX
+    from deeptof.evaluation.methods import Method, stored
+    from deeptof.evaluation.notes import Notes, listing
+    from deeptof.evaluation.pipeline import scored_rows
+    from deeptof.io.manifest import FILE_COLUMNS
+
+    rows = scored_rows(manifest, Notes())
+    methods = []
+    for column in columns:
+        paths = {row.subject: row.path(column) for row in rows}
+        if lacking := [subject for subject, path in paths.items() if path is None or not path.exists()]:
+            raise InputError(
+                f"{manifest.path} has no existing file in the column {column} for {listing(lacking)}; "
+                "--prediction needs one for every test subject"
+            )
+        methods.append(
+            Method(column, stored(column), "model", f"Another tool's images, from the column {column}")
+        )
+    for column, cell in rows[0].cells.items():
+        known = column in (*FILE_COLUMNS, *columns) or column.startswith(LONG_PREFIX)
+        if not known and cell.endswith((".nii", ".nii.gz")):
+            notes.add(f"The column {column} is not scored; if it holds predictions, name it in --prediction")
+    return methods

@@ -1,0 +1,73 @@
+"""The self-contained page, and the figures beside it."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from deeptof.evaluation import pictures
+from deeptof.evaluation.charts import Charts
+from deeptof.evaluation.cohort import FIGURES, Cohort
+from deeptof.evaluation.methods import INPUT
+from deeptof.evaluation.summary import Summary
+from deeptof.evaluation.tables import Tables
+from deeptof.evaluation.verdict import Verdict
+
+REPORT = "report.html"
+EMBEDDED_OVERLAYS = 3
+
+
+def figure_jobs(cohort: Cohort, summary: Summary) -> dict[str, Callable[[Path], None]]:
+    """What draws each figure that the data allow, by file name. Methods are numbered as in the report."""
+    charts = Charts(cohort, summary)
+    jobs: dict[str, Callable[[Path], None]] = {
+        "image_quality": charts.image_quality,
+        "safety": charts.safety,
+        "joint_histograms": charts.joint_histograms,
+    }
+    if (cohort.table("lesions")["kind"] == "hot").any():
+        jobs["lesion_errors"] = charts.lesion_errors
+    if cohort.table("contrast")["noise"].notna().any():
+        jobs["contrast"] = charts.contrast
+    has_regions = not summary.region_summary.empty
+    if has_regions:
+        jobs |= {"bland_altman": charts.bland_altman, "region_bias": charts.region_bias}
+    for number, method in enumerate(cohort.methods, 1):
+        if has_regions and (method.role == "model" or method.name == INPUT):
+            jobs[f"radiomics_{number}"] = partial(charts.heat_map, method.name)
+        if findings := cohort.findings(method.name):
+            jobs[f"close_ups_{number}"] = partial(pictures.close_ups, findings, cohort.unit)
+    return {f"{FIGURES}/{name}.png": job for name, job in jobs.items()}
+
+
+def write_report(
+    folder: Path, cohort: Cohort, tables: Tables, verdicts: Sequence[Verdict], record: Mapping[str, Any]
+) -> None:
+    """Write the page, with the figures that are in `folder` inside it."""
+
+    def embedded(file: str) -> str | None:
+        path = folder / file
+        return (
+            f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}" if path.exists() else None
+        )
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html.j2").render(
+        cohort=cohort,
+        tables=tables,
+        verdicts=verdicts,
+        record=record,
+        embedded=embedded,
+        overlays=sorted(cohort.overlays, key=lambda overlay: overlay.correlation),
+        embedded_overlays=EMBEDDED_OVERLAYS,
+    )
+    (folder / REPORT).write_text(page, encoding="utf-8")

@@ -90,17 +90,26 @@ def nearest_labels(labels: NDArray) -> NDArray:
     ]
 
 
-def random_field(
-    rng: np.random.Generator, shape: tuple[int, ...], sigma: float, wavelength: float = np.inf
-) -> NDArray[np.float32]:
-    """Periodic noise of mean 0 and SD 1: white noise smoothed by `sigma` voxels.
-
-    With a `wavelength`, the filter's pass band is moved out to it, which gives a labyrinth.
-    """
-    padded = [fft.next_fast_len(size, real=True) for size in shape]
-    axes = np.ix_(fft.fftfreq(padded[0]), fft.fftfreq(padded[1]), fft.rfftfreq(padded[2]))
+def gaussian_band(shape: tuple[int, ...], sigma: float, wavelength: float = np.inf) -> NDArray[np.float32]:
+    """The response of smoothing by `sigma` voxels, with its peak moved out to `wavelength` voxels."""
+    nx, ny, nz = _fast_shape(shape)
+    axes = np.ix_(fft.fftfreq(nx), fft.fftfreq(ny), fft.rfftfreq(nz))
     frequency = np.sqrt(sum(np.square(axis, dtype=np.float32) for axis in axes))
-    spectrum = fft.rfftn(rng.standard_normal(padded, np.float32))
-    spectrum *= np.exp(-np.minimum(2 * (np.pi * sigma * (frequency - 1 / wavelength)) ** 2, 30))
-    field = fft.irfftn(spectrum, padded)[: shape[0], : shape[1], : shape[2]]
+    # The cap avoids subnormal numbers, which are slow.
+    return np.exp(-np.minimum(2 * (np.pi * sigma * (frequency - 1 / wavelength)) ** 2, 30))
+
+
+def filtered(array: NDArray[np.float32], band: NDArray[np.float32]) -> NDArray[np.float32]:
+    padded = _fast_shape(array.shape)
+    return fft.irfftn(fft.rfftn(array, padded) * band, padded)[tuple(map(slice, array.shape))]
+
+
+def random_field(rng: np.random.Generator, shape: tuple[int, ...], sigma: float) -> NDArray[np.float32]:
+    """White noise smoothed by `sigma` voxels, with mean 0 and SD 1."""
+    noise = rng.standard_normal(_fast_shape(shape), np.float32)
+    field = filtered(noise, gaussian_band(shape, sigma))[tuple(map(slice, shape))]
     return (field - field.mean()) / field.std()
+
+
+def _fast_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(fft.next_fast_len(size, real=True) for size in shape)

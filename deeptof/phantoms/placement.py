@@ -45,8 +45,8 @@ def draw_warp(anatomy: Anatomy, rms_mm: float, rng: np.random.Generator) -> NDAr
     """A displacement that changes the head's outline, with a little that reshapes single structures."""
     shape = field_shape(anatomy)
     parts = [
-        0.97 * lattice.random_field(rng, shape, 30 / FIELD_STEP)
-        + 0.24 * lattice.random_field(rng, shape, 9 / FIELD_STEP)
+        0.98 * lattice.random_field(rng, shape, 30 / FIELD_STEP)
+        + 0.2 * lattice.random_field(rng, shape, 9 / FIELD_STEP)
         for _ in range(3)
     ]
     return rms_mm * np.stack(parts)

@@ -8,9 +8,10 @@ from scipy import ndimage
 
 from deeptof.phantoms import lattice
 from deeptof.phantoms.atlas import VENTRICLES, WHITE_MATTER
-from deeptof.phantoms.tissues import CSF, IS_CORTEX, MIRRORED, Anatomy
+from deeptof.phantoms.tissues import CSF, IS_BRAIN, IS_CORTEX, MIRRORED, Anatomy
 
-VENTRICLE_WALL_MM = 2
+PUSH_REACH_MM = 24
+LEAST_VENTRICLE_VOXELS = 100
 
 
 def reshaped(
@@ -43,17 +44,37 @@ def reshaped(
 
 
 def scale_ventricles(labels: NDArray[np.uint8], factor: float) -> None:
-    """Grow the ventricles into white matter, or shrink them, in place."""
-    if factor == 1 or not (labels == VENTRICLES).any():
+    """Change the ventricles' volume in place. As they grow they push the brain aside, less so with distance."""
+    if factor == 1 or np.count_nonzero(labels == VENTRICLES) < LEAST_VENTRICLE_VOXELS:
         return
-    labels = labels[lattice.bounding_box(labels == VENTRICLES, 12)]
-    ventricles, white = labels == VENTRICLES, labels == WHITE_MATTER
+    labels = labels[lattice.bounding_box(labels == VENTRICLES, PUSH_REACH_MM)]
+    labels = labels[tuple(slice(size - size % 2) for size in labels.shape)]
+    ventricles = labels == VENTRICLES
     change = (factor - 1) * ventricles.sum()
-    if change > 0:
-        room = white & ~lattice.near(IS_CORTEX[labels] | (labels == CSF), VENTRICLE_WALL_MM)
-        labels[_best(_smooth(ventricles, 3.0), room, change)] = VENTRICLES
-    else:
-        labels[_best(_smooth(white, 2.0), ventricles, -change)] = WHITE_MATTER
+    if change < 0:
+        labels[_best(_smooth(labels == WHITE_MATTER, 2.0), ventricles, -change)] = WHITE_MATTER
+        return
+
+    share = lattice.halve(ventricles)
+    distance_mm, nearest = ndimage.distance_transform_edt(share < share.max() / 2, 2.0, return_indices=True)
+    distance_mm = _smooth(distance_mm, 0.8)
+    # The wide lateral ventricles grow more than the slits between them.
+    width = _smooth(_smooth(share, 2.5)[*nearest], 2.0)
+    push = lattice.double(width * np.maximum(1 - distance_mm / PUSH_REACH_MM, 0))
+    moved = (push > 0) & ~ventricles & (IS_BRAIN[labels] | (labels == CSF))
+    # A voxel becomes ventricle once the strength of the push exceeds this.
+    strengths = lattice.double(distance_mm)[moved] / push[moved]
+    strength = np.quantile(strengths, min(change / len(strengths), 0.5))
+    outwards = np.gradient(_smooth(distance_mm, 1.5), np.float32(2))
+    source = [
+        np.clip(np.rint(index - strength * push[moved] * lattice.double(slope)[moved]), 0, size - 1).astype(
+            int
+        )
+        for index, slope, size in zip(np.nonzero(moved), outwards, labels.shape, strict=True)
+    ]
+    arriving = labels[*source]
+    arriving[arriving == VENTRICLES] = WHITE_MATTER
+    labels[moved] = np.where(strengths < strength, VENTRICLES, arriving)
 
 
 def mirrored(head: Anatomy) -> Anatomy:
@@ -66,8 +87,8 @@ def mirrored(head: Anatomy) -> Anatomy:
     )
 
 
-def _smooth(mask: NDArray[np.bool_], sigma_mm: float) -> NDArray[np.float32]:
-    return ndimage.gaussian_filter(mask, sigma_mm, output=np.float32, truncate=3)
+def _smooth(array: NDArray, sigma: float) -> NDArray[np.float32]:
+    return ndimage.gaussian_filter(array, sigma, output=np.float32, truncate=3)
 
 
 def _best(score: NDArray[np.float32], among: NDArray[np.bool_], count: float) -> NDArray[np.bool_]:

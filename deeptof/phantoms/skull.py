@@ -8,7 +8,7 @@ from scipy import ndimage
 from deeptof.phantoms import lattice
 from deeptof.phantoms.tissues import AIR, BONE, CSF, IS_BRAIN, SOFT, Anatomy
 
-MARGINS_MM = ((24, 24), (24, 36), (64, 24))
+MARGINS_MM = ((28, 28), (28, 36), (64, 28))
 """Room around the brain: left and right, behind and in front, below and above."""
 NECK_JOIN_MM = 10
 
@@ -37,9 +37,11 @@ FACE: list[tuple[int, Ellipsoid]] = [
 
 def depth_outside(labels: NDArray[np.uint8]) -> NDArray[np.float32]:
     """Distance in mm from the brain's smooth envelope, on the 2 mm lattice of the head that `enclose` makes."""
-    envelope = lattice.closed(lattice.halve(_with_room(labels) != AIR) > 0.4, 8)
+    envelope = lattice.closed(lattice.halve(_with_room(labels) != AIR) > 0.4, 10)
+    # Measuring from a wide blur of the envelope leaves the skull without the brain's dents.
+    envelope |= ndimage.gaussian_filter(envelope, 5, output=np.float32) > 0.42
     distance = ndimage.distance_transform_edt(~ndimage.binary_fill_holes(envelope), sampling=2.0)
-    return ndimage.gaussian_filter(distance.astype(np.float32), 1.0)
+    return ndimage.gaussian_filter(distance.astype(np.float32), 1.5)
 
 
 def enclose(

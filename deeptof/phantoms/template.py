@@ -29,8 +29,6 @@ class Template:
     labels: NDArray[np.uint8]
     parcels: NDArray[np.uint8]
     """The nearest cortical parcel of the same hemisphere, for every voxel."""
-    white: NDArray[np.bool_]
-    """Where white matter is not unlikely."""
 
 
 @cache
@@ -59,13 +57,16 @@ def template() -> Template:
     labels[cerebellum & is_white] = CEREBELLAR_WHITE
 
     fluid = (labels == CSF) | (labels == 0)
-    deep = closed(near(among(both_sides("caudate", "thalamus"))[atlas], 10) | is_white, 4)
-    lateral = deep & (np.abs(X) < 38) & (Z > 0) & (Z < 34) & (Y > -62) & (Y < 34) & ~near(cortex, 1.5)
-    cistern = (np.abs(X) < 16) & (Y < -28) & (Z < 14)
+    deep = closed(near(among(both_sides("caudate", "thalamus"))[atlas], 10) | is_white, 8)
+    lateral = deep & (np.abs(X) < 38) & (Z > 0) & (Z < 34) & (Y > -70) & (Y < 34)
+    cistern = (np.abs(X) < 19) & (Y < -28) & (Z < 14)
     third = (np.abs(X) < 5) & (Y > -28) & (Y < 2) & (Z > -10) & (Z <= 0)
-    labels[largest_part(fluid & ((lateral & ~cistern) | third))] = VENTRICLES
-    np.copyto(labels, atlas, where=(IS_NUCLEUS[atlas] | (atlas == BRAINSTEM)) & tissue)
-    return Template(labels, parcels, white > 90)
+    interhemispheric = (np.abs(X) < 6) & near(cortex, 3)
+    labels[largest_part(fluid & ((lateral & ~cistern & ~interhemispheric) | third))] = VENTRICLES
+    # The atlas draws the nuclei generously; their rims are white matter in the tissue maps.
+    nuclei = IS_NUCLEUS[atlas] & ~(is_white & near(atlas == 0, 1.5))
+    np.copyto(labels, atlas, where=(nuclei | (atlas == BRAINSTEM)) & tissue)
+    return Template(labels, parcels)
 
 
 def _read(name: str) -> NDArray[np.uint8]:

@@ -36,7 +36,7 @@ def both_sides(*structures: str) -> list[int]:
 
 @cache
 def fdg_template() -> tuple[Volume, Volume, Volume]:
-    """Activity (SUV, without scanner blur), regions and brain mask of the ICBM152 brain, at 1 mm in MNI space."""
+    """Activity (SUV, unblurred), regions and mask of the ICBM152 brain, at 1 mm in MNI space."""
     # Imported here so that the names above cost no SciPy.
     from deeptof.core.volume import SUV
     from deeptof.phantoms import tissues

@@ -1,8 +1,8 @@
 """New folds for the template's cerebrum and cerebellum.
 
-Only the envelope, the deep structures and the interhemispheric and Sylvian fissures are kept. A labyrinth grown
-from noise divides the outer brain into blades of white matter and sulci, which end at a depth that varies
-along them. The cortex is a ribbon laid on that white matter, and CSF fills what is left.
+Only the envelope, the deep structures and the interhemispheric and Sylvian fissures are kept. A labyrinth
+grown from noise divides the outer brain into blades of white matter and sulci, which end at a depth that
+varies along them. The cortex is a ribbon laid on that white matter, and CSF fills what is left.
 """
 
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class _Scaffold:
     kept: NDArray[np.bool_]
     """Where the template's labels stay."""
     stalks: NDArray[np.bool_]
-    """White matter that stays, so that sulci from two sides do not meet and cut a lobe or an operculum loose."""
+    """White matter that stays, so that sulci from two sides do not meet and cut a lobe loose."""
     surface_mm: NDArray[np.float32]
     """Depth below the envelope and its fissures, valid near them."""
     depth_mm: NDArray[np.float32]
@@ -101,7 +101,7 @@ def folded_brain(folds: Folds, rng: np.random.Generator) -> NDArray[np.uint8]:
 
 
 def _labyrinth(spacing_mm: float, rng: np.random.Generator) -> NDArray[np.float32]:
-    """Winding, branching sheets that stand upright on the surface, as a signed distance in mm from their faces.
+    """Winding, branching sheets, upright on the surface, as a signed distance in mm from their faces.
 
     Stripes of even width grow from noise under repeated band-pass filtering and saturation, as in the
     Swift-Hohenberg equation. Averaging along the surface's normal starves those that would lie flat.
@@ -125,7 +125,7 @@ def _labyrinth(spacing_mm: float, rng: np.random.Generator) -> NDArray[np.float3
 
 
 def _foliate(labels: NDArray[np.uint8], width_mm: float, rng: np.random.Generator) -> None:
-    """Cut transverse fissures into the cerebellar cortex in place, with a blade of white matter between each two."""
+    """Cut transverse fissures into the cerebellum in place, with blades of white matter between them."""
     box = bounding_box(labels == CEREBELLUM, 1)
     labels = labels[box]
     cortex = labels == CEREBELLUM

@@ -3,26 +3,18 @@
 import numpy as np
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from deeptof.core.errors import InputError
-from deeptof.core.volume import SUV, Volume
-from deeptof.phantoms import lattice, skull, tissues
-from deeptof.phantoms.align import align, quarter
-from deeptof.phantoms.atlas import WHITE_MATTER, fdg_template
+from deeptof.core.volume import Grid, Volume
+from deeptof.phantoms import align, lattice, skull, tissues
+from deeptof.phantoms.atlas import PER_SIDE, WHITE_MATTER
+from deeptof.phantoms.measured import measured_anatomy
 from deeptof.phantoms.settings import AnatomyKind, UptakeSettings
 from deeptof.phantoms.template import GRID, on_side, template
-from deeptof.phantoms.tissues import AIR, BONE, CSF, SOFT, Anatomy
+from deeptof.phantoms.tissues import Anatomy
 from deeptof.phantoms.uptake import tissue_suv
 
-BRAIN_ML = (300, 3000)
 LARGEST_HEAD_MM = 420
-LEAST_CORRELATION = 0.75
-HEAD_REACH_MM = 135
-"""How much of a PET image is kept around the brain's centre."""
-OUTLINE_LEVEL = 0.04
-MASK_LEVEL = 0.25
-"""Both are shares of the brain's mean uptake."""
 
 
 def given_anatomy(volume: Volume, kind: AnatomyKind, rng: np.random.Generator) -> tuple[Anatomy, dict]:
@@ -36,7 +28,10 @@ def given_anatomy(volume: Volume, kind: AnatomyKind, rng: np.random.Generator) -
     box = lattice.bounding_box(filled)
     array, affine = array[box], lattice.rebased(volume.grid.affine, [part.start for part in box])
     kind = recognise(array) if kind == "auto" else kind
-    head, record = (_from_labels if kind == "labels" else _from_activity)(array, affine, volume.unit, rng)
+    if kind == "labels":
+        head, record = _from_labels(array, affine, rng)
+    else:
+        head, record = measured_anatomy(Volume(array, Grid(array.shape, affine), volume.unit), rng)
     return head, {"kind": kind, **record}
 
 
@@ -67,7 +62,7 @@ def _has_cerebrum(values: NDArray) -> bool:
     codes = _codes(values)
     counts = np.bincount(codes.ravel(), minlength=tissues.CODES)
     cortex = counts * tissues.IS_CORTEX
-    left = cortex[: tissues.PER_SIDE + 1].sum() + cortex[tissues.UNNAMED_LEFT_CORTEX]
+    left = cortex[: PER_SIDE + 1].sum() + cortex[tissues.UNNAMED_LEFT_CORTEX]
     return bool(min(left, cortex.sum() - left, counts[WHITE_MATTER] / 2) > 0.015 * counts[1:].sum())
 
 
@@ -75,69 +70,46 @@ def _codes(values: NDArray) -> NDArray[np.uint8]:
     return tissues.FROM_FREESURFER[np.clip(values, 0, 2**16 - 1).astype(np.uint16, order="C")]
 
 
-def _from_labels(
-    array: NDArray, affine: NDArray, unit: str, rng: np.random.Generator
-) -> tuple[Anatomy, dict]:
+def _from_labels(array: NDArray, affine: NDArray, rng: np.random.Generator) -> tuple[Anatomy, dict]:
     if not np.array_equal(array, np.rint(array)):
         raise InputError(
-            "the label map holds fractions: resample labels by nearest neighbour, not by interpolation"
+            "the label map holds fractions: resample it by nearest neighbour, not by interpolation"
         )
     if not _has_cerebrum(array[::2, ::2, ::2]):
         raise InputError(
             "the label map lacks cortex or white matter: number it as FreeSurfer does (2, 3, 41, 42)"
         )
-    labels, affine = _at_1mm(_codes(array), affine, order=0)
-    brain, coarse_affine = quarter(tissues.IS_BRAIN[labels], affine)
-    _check_size(float(brain.sum()) * 0.064)
-    uptake, _ = quarter((tissue_suv(UptakeSettings()) * tissues.IS_BRAIN)[labels], affine)
-    to_mni, record = _aligned(uptake, lattice.closed(brain > 0.5, 2), coarse_affine)
+    labels, affine = _at_1mm(_codes(array), affine)
+    uptake, coarse_affine = align.coarse((tissue_suv(UptakeSettings()) * tissues.IS_BRAIN)[labels], affine)
+    brain = lattice.closed(align.coarse(tissues.IS_BRAIN[labels], affine)[0] > 0.5, 2)
+    align.check_brain_size(brain)
+    to_mni, correlation = align.to_template(uptake, brain, coarse_affine)
+    _name_cortex(labels, np.linalg.inv(GRID.affine) @ to_mni @ affine)
 
-    unnamed = np.nonzero(labels >= tissues.UNNAMED_LEFT_CORTEX)
-    index = apply_affine(np.linalg.inv(GRID.affine) @ to_mni @ affine, np.transpose(unnamed))
-    parcels = template().parcels[*np.clip(np.rint(index).astype(int), 0, np.subtract(GRID.shape, 1)).T]
-    labels[unnamed] = on_side(parcels, labels[unnamed] == tissues.UNNAMED_RIGHT_CORTEX)
-
+    record = {"template_correlation": correlation}
     if skull.has_head(labels):
         return skull.with_neck(Anatomy(labels, affine)), record
     head, drawn = skull.enclose(Anatomy(labels, affine), skull.depth_outside(labels), to_mni, rng)
     return head, record | drawn
 
 
-def _from_activity(
-    array: NDArray, affine: NDArray, unit: str, rng: np.random.Generator
-) -> tuple[Anatomy, dict]:
-    raise InputError("PET images cannot be used as anatomy yet: give FreeSurfer label maps")
+def _name_cortex(labels: NDArray[np.uint8], to_template: NDArray) -> None:
+    """Give cortex without a parcel the template's nearest one, on the side that its label says, in place."""
+    unnamed = np.nonzero(labels >= tissues.UNNAMED_LEFT_CORTEX)
+    index = np.rint(apply_affine(to_template, np.transpose(unnamed))).astype(int)
+    parcels = template().parcels[*np.clip(index, 0, np.subtract(GRID.shape, 1)).T]
+    labels[unnamed] = on_side(parcels, labels[unnamed] == tissues.UNNAMED_RIGHT_CORTEX)
 
 
-def _at_1mm(array: NDArray, affine: NDArray, order: int) -> tuple[NDArray, NDArray]:
-    size_mm = array.shape * np.linalg.norm(affine[:3, :3], axis=0)
+def _at_1mm(labels: NDArray[np.uint8], affine: NDArray) -> tuple[NDArray[np.uint8], NDArray]:
+    size_mm = labels.shape * np.linalg.norm(affine[:3, :3], axis=0)
     if size_mm.max() > LARGEST_HEAD_MM:
         raise InputError(
-            f"the anatomy is {size_mm.max():.0f} mm long, and a head at most {LARGEST_HEAD_MM}: "
+            f"the label map is {size_mm.max():.0f} mm long, and a head at most {LARGEST_HEAD_MM}: "
             "crop it to the head, or correct the voxel size in its header"
         )
-    shape = np.maximum(np.rint(size_mm), 4).astype(int)
-    if tuple(shape) == array.shape:
-        return array, affine
-    step = array.shape / shape
-    resampled = ndimage.zoom(array, 1 / step, order=order, mode="nearest", grid_mode=True)
-    return resampled, lattice.rebased(affine, (step - 1) / 2, step)
-
-
-def _check_size(brain_ml: float) -> None:
-    if not BRAIN_ML[0] <= brain_ml <= BRAIN_ML[1]:
-        raise InputError(
-            f"the anatomy's brain measures {brain_ml:.0f} mL, not {BRAIN_ML[0]} to {BRAIN_ML[1]}: "
-            "give a whole human brain, with the right voxel size in its header"
-        )
-
-
-def _aligned(uptake: NDArray, brain: NDArray[np.bool_], affine: NDArray) -> tuple[NDArray, dict]:
-    to_mni, correlation = align(uptake, brain, affine)
-    stretch = np.linalg.svd(to_mni[:3, :3], compute_uv=False)
-    if correlation < LEAST_CORRELATION or not 0 < stretch.max() < 1.6 * stretch.min():
-        raise InputError(
-            f"the anatomy does not match a brain (correlation {correlation:.2f} with the template): "
-            "give a label map or an FDG image of a whole brain, with the right orientation in its header"
-        )
-    return to_mni, {"template_correlation": round(correlation, 3)}
+    shape = np.maximum(np.rint(size_mm), 8).astype(int)
+    step = labels.shape / shape
+    for axis in np.flatnonzero(step != 1):
+        labels = labels.take(((np.arange(shape[axis]) + 0.5) * step[axis]).astype(int), axis)
+    return labels, lattice.rebased(affine, (step - 1) / 2, step)

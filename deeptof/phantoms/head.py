@@ -61,7 +61,7 @@ def make_phantom(
         head = reshape.mirrored(head)
 
     pose, pose_record = placement.draw_pose(settings.pose, pose_rng)
-    placed = placement.place(head, np.full(3, shape.size), placement.draw_warp(head, warp_mm, warp_rng), pose)
+    placed = placement.place(head, shape.size, placement.draw_warp(head, warp_mm, warp_rng), pose)
     factors, uptake_record = uptake.draw_factors(settings.uptake, uptake_rng)
     gain = _draw_gain(head, settings.uptake.field_sd, uptake_rng)
     spheres = lesions.draw_lesions(settings.lesions, head, placed, lesion_rng)

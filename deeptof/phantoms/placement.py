@@ -75,13 +75,13 @@ def brain_nodes(anatomy: Anatomy) -> NDArray[np.intp]:
     return 3 * np.argwhere(tissues.IS_BRAIN[anatomy.labels[::3, ::3, ::3]])
 
 
-def place(anatomy: Anatomy, scale: NDArray, warp: NDArray[np.float32], pose: NDArray) -> Placement:
+def place(anatomy: Anatomy, size: float, warp: NDArray[np.float32], pose: NDArray) -> Placement:
     """Warp and scale the head about its brain's centroid, put that on the origin, then apply `pose`."""
     brain = brain_nodes(anatomy)
     # A mean displacement would move the brain away from where the pose says that it is.
     warp = warp - warp[:, *np.rint(brain / FIELD_STEP).astype(int).T].mean(axis=1)[:, None, None, None]
     centred = from_matvec(anatomy.affine[:3, :3], -anatomy.affine[:3, :3] @ brain.mean(axis=0))
-    return Placement(np.linalg.inv(pose @ np.diag([*scale, 1]) @ centred), warp)
+    return Placement(np.linalg.inv(pose @ np.diag([size, size, size, 1]) @ centred), warp)
 
 
 def sample_offsets(grid: Grid, step_mm: float, most: int) -> NDArray[np.float64]:

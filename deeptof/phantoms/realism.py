@@ -1,17 +1,55 @@
 """Figures by which simulated heads are compared with real ones."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import fft
+from numpy.typing import NDArray
+from scipy import fft, ndimage
 
-from deeptof.phantoms import lattice, tissues
-from deeptof.phantoms.atlas import CEREBELLUM, VENTRICLES, WHITE_MATTER
-from deeptof.phantoms.settings import UptakeSettings
+from deeptof.core.volume import Grid, Volume
+from deeptof.phantoms import align, lattice, tissues
+from deeptof.phantoms.atlas import BRAINSTEM, CEREBELLUM, VENTRICLES, WHITE_MATTER, both_sides, fdg_template
+from deeptof.phantoms.head import make_phantom
+from deeptof.phantoms.measured import find_brain
+from deeptof.phantoms.settings import LesionSettings, PhantomSettings, UptakeSettings
 from deeptof.phantoms.tissues import Anatomy
 from deeptof.phantoms.uptake import tissue_suv
 
 WAVELENGTHS_MM = (48, 24, 16, 12, 8, 6, 4)
+FWHMS_MM = range(4, 17)
+SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
+REGION_GROUPS = {
+    "Frontal": both_sides(
+        "superiorfrontal", "rostralmiddlefrontal", "caudalmiddlefrontal", "parsopercularis", "parsorbitalis",
+        "parstriangularis", "lateralorbitofrontal", "medialorbitofrontal", "frontalpole",
+    ),
+    "Sensorimotor": both_sides("precentral", "postcentral", "paracentral"),
+    "Parietal": both_sides("superiorparietal", "inferiorparietal", "supramarginal"),
+    "Precuneus and posterior cingulate": both_sides("precuneus", "isthmuscingulate", "posteriorcingulate"),
+    "Anterior cingulate": both_sides("rostralanteriorcingulate", "caudalanteriorcingulate"),
+    "Lateral temporal": both_sides("superiortemporal", "middletemporal", "inferiortemporal", "bankssts"),
+    "Occipital": both_sides("lateraloccipital", "cuneus", "pericalcarine", "lingual"),
+    "Insula": both_sides("insula"),
+    "Hippocampus and amygdala": both_sides("hippocampus", "amygdala"),
+    "Caudate": both_sides("caudate"),
+    "Putamen": both_sides("putamen"),
+    "Thalamus": both_sides("thalamus"),
+    "Brainstem": [BRAINSTEM],
+    "Cerebellar cortex": [CEREBELLUM],
+    "White matter": [WHITE_MATTER],
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class UptakeComparison:
+    """Each group of regions' mean uptake over the whole brain's."""
+
+    real: dict[str, float]
+    simulated: dict[str, float]
+    fwhm_mm: float
+    """The blur at which the simulated mean image correlates best with the real one."""
+    correlation: float
 
 
 def describe(head: Anatomy) -> dict[str, float]:
@@ -42,3 +80,37 @@ def describe(head: Anatomy) -> dict[str, float]:
         band = (frequency >= 1 / long) & (frequency < 1 / short)
         figures[f"RMS SUV at wavelengths of {short} to {long} mm"] = np.sqrt(power[band].sum())
     return {name: float(value) for name, value in figures.items()}
+
+
+def compare_uptake(real: Volume, subjects: int, rng: np.random.Generator) -> UptakeComparison:
+    """Compare a real healthy FDG image with the mean of generated healthy heads, blurred to match it.
+
+    Every image is aligned to the template in the same way, and measured in the template's regions.
+    """
+    _, regions, mask = fdg_template()
+    # The margin holds the brain's edge, which tells the blur, and the scalp that spills into it.
+    labels, brain = (np.pad(volume.array[::2, ::2, ::2], 10) for volume in (regions, mask))
+    mni = Grid(labels.shape, lattice.rebased(regions.grid.affine, [-20] * 3, 2))
+    healthy = PhantomSettings(lesions=LesionSettings(hot_count=0, cold_count=0))
+    scanner = Grid.centred((120, 120, 110), (2, 2, 2))
+    total = sum(_in_mni(make_phantom(healthy, scanner, rng).activity, mni) for _ in range(subjects))
+    measured = _in_mni(real.to_ras(), mni)
+
+    around = lattice.near(brain, 3)
+    blurred = {fwhm: ndimage.gaussian_filter(total, fwhm * SIGMA_PER_FWHM / 2) for fwhm in FWHMS_MM}
+    correlations = {
+        fwhm: np.corrcoef(image[around], measured[around])[0, 1] for fwhm, image in blurred.items()
+    }
+    best = max(correlations, key=correlations.__getitem__)
+
+    def ratios(image: NDArray) -> dict[str, float]:
+        means = {name: image[np.isin(labels, group)].mean() for name, group in REGION_GROUPS.items()}
+        return {name: float(mean / image[brain].mean()) for name, mean in means.items()}
+
+    return UptakeComparison(ratios(measured), ratios(blurred[best]), best, float(correlations[best]))
+
+
+def _in_mni(image: Volume, mni: Grid) -> NDArray[np.float32]:
+    to_mni, _ = align.to_template(*find_brain(image))
+    to_index = np.linalg.inv(to_mni @ image.grid.affine) @ mni.affine
+    return ndimage.affine_transform(image.array, to_index, output_shape=mni.shape, order=1)

@@ -44,7 +44,7 @@ def reshaped(
 
 
 def scale_ventricles(labels: NDArray[np.uint8], factor: float) -> None:
-    """Change the ventricles' volume in place. As they grow they push the brain aside, less so with distance."""
+    """Change the ventricles' volume in place. As they grow, they push the brain near them aside."""
     if factor == 1 or np.count_nonzero(labels == VENTRICLES) < LEAST_VENTRICLE_VOXELS:
         return
     labels = labels[lattice.bounding_box(labels == VENTRICLES, PUSH_REACH_MM)]

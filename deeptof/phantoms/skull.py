@@ -36,7 +36,7 @@ FACE: list[tuple[int, Ellipsoid]] = [
 
 
 def depth_outside(labels: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """Distance in mm from the brain's smooth envelope, on the 2 mm lattice of the head that `enclose` makes."""
+    """Distance in mm from the brain's smooth envelope, on the 2 mm lattice of the head around it."""
     envelope = lattice.closed(lattice.halve(_with_room(labels) != AIR) > 0.4, 10)
     # Measuring from a wide blur of the envelope leaves the skull without the brain's dents.
     envelope |= ndimage.gaussian_filter(envelope, 5, output=np.float32) > 0.42

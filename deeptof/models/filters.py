@@ -47,13 +47,17 @@ def binomial(array: Tensor) -> Tensor:
     return along_axes(array, [binomial_matrix(length, array.device) for length in array.shape[-3:]])
 
 
+def sample_points(length: int, new_length: int, step: float) -> NDArray:
+    """`new_length` places, `step` voxels apart, about the centre of an axis."""
+    return (length - 1) / 2 + step * (np.arange(new_length) - (new_length - 1) / 2)
+
+
 def lanczos_matrix(length: int, new_length: int, step: float) -> Tensor:
-    """Interpolate at `new_length` points, `step` voxels apart, about the same centre.
+    """Interpolate at the sample points.
 
     A windowed sinc keeps the noise texture, which linear interpolation would blur by an amount that
     changes from voxel to voxel. It is widened when the new points are further apart, against aliasing.
     """
-    points = (length - 1) / 2 + step * (np.arange(new_length) - (new_length - 1) / 2)
-    offsets = (points[:, None] - np.arange(length)) / max(step, 1.0)
+    offsets = (sample_points(length, new_length, step)[:, None] - np.arange(length)) / max(step, 1.0)
     weights = np.sinc(offsets) * np.sinc(offsets / LANCZOS_LOBES) * (np.abs(offsets) < LANCZOS_LOBES)
     return torch.from_numpy(weights / weights.sum(axis=1, keepdims=True)).float()

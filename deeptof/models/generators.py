@@ -70,12 +70,13 @@ class _Level(nn.Module):
         if number < settings.levels:
             self.down = nn.Conv3d(width, width + settings.width, 2, stride=2)
             self.coarser = _Level(settings, number + 1)
-            self.up = nn.Conv3d(width + settings.width, 8 * width, 1)
+            self.up = nn.Linear(width + settings.width, 8 * width)
 
     def forward(self, features: Tensor, gain: Tensor | None = None) -> Tensor:
         for index, block in enumerate(self.blocks):
             if self.coarser is not None and index == len(self.blocks) // 2:
-                features = features + depth_to_space(self.up(self.coarser(self.down(features))))
+                coarse = self.coarser(self.down(features))
+                features = features + depth_to_space(self.up(coarse.movedim(1, -1)).movedim(-1, 1))
             features = block(features, gain)
         return features
 

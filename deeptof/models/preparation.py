@@ -17,7 +17,7 @@ from deeptof.core.errors import InputError
 from deeptof.core.volume import SUV, UNKNOWN_UNIT, Volume
 from deeptof.models.card import Normalisation
 from deeptof.models.context import BRAIN_THRESHOLD, Context, describe
-from deeptof.models.filters import along_axes, gaussian_matrix, lanczos_matrix
+from deeptof.models.filters import along_axes, gaussian_matrix, lanczos_matrix, sample_points
 
 SAME_VOXEL_TOLERANCE = 0.05
 """Heads differ in size by more than this, so resampling would only cost noise texture."""
@@ -49,6 +49,14 @@ class Window:
             for part, length, step in zip(self.box, self.shape, self.steps, strict=True)
         ]
         return along_axes(_as_tensor(array[self.box]), matrices)
+
+    def take_labels(self, labels: NDArray) -> NDArray:
+        """The same for a label map, by nearest neighbour."""
+        labels = labels[self.box]
+        for axis, (length, step) in enumerate(zip(self.shape, self.steps, strict=True)):
+            nearest = np.rint(sample_points(labels.shape[axis], length, step)).astype(int)
+            labels = labels.take(nearest, axis, mode="clip")
+        return labels
 
     def give_back(self, residual: Tensor) -> NDArray[np.float32]:
         """Resample onto the study's voxels in the box."""

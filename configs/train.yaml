@@ -1,0 +1,85 @@
+# The settings of `deeptof train`. A file in experiment/ lists only what it changes.
+defaults:
+  - _self_
+  - generator: compact
+  - generator@reverse_generator: compact
+  - experiment: image
+  - override hydra/job_logging: none
+
+name: ${hydra:runtime.choices.experiment}
+description: ""               # free text for the model's card
+seed: 0
+
+discriminator:
+  name: compact               # or paper
+  width: 16
+
+normalisation:
+  scale: study_level          # or cohort_max, which needs SUV
+  slice_voxels: null          # whole axial slices of this width, in place of the head's box
+  max_total_change: 0.01      # of the total activity; null for no bound
+
+domain:                       # what `deeptof predict` accepts without --force
+  tracers: null               # null: FDG for a simulated cohort, else any
+  min_voxel_mm: null          # null: half the cohort's smallest
+  max_voxel_mm: null          # null: twice its largest
+
+data:
+  target: tof                 # the manifest column to learn: tof, floor or truth
+  paired: true                # false draws non-TOF and TOF patches from unrelated studies
+  holdout: 0.083              # the share of heads to validate on if the manifest has no val pairs
+  voxel_mm: null              # the network's voxels; null: the cohort's median
+  patch: [32, 32, 32]
+  batch_size: 4               # over all devices together
+  centres: {other: 0.05, brain: 0.75, lesion: 0.2}   # how often a patch is drawn near each
+  weights: {other: 0.3, brain: 1.0, lesion: 1.0}     # of the paired loss; lesion includes a 2-voxel rim
+  balance_studies: true       # count each study's error relative to its input's
+  flips: [0, 1, 2]            # left-right, front-back, up-down
+
+loss:
+  paired: 1.0
+  paired_distance: l2         # or l1
+  adversarial: 0.0
+  adversarial_distance: l2    # from the labels 0 and 1
+  cycle: 0.0                  # L1
+  identity: 0.0               # L1
+  gan_every: 1                # the adversarial, cycle and identity losses join every nth step
+  pool_size: 50               # earlier generated patches that the discriminators also see
+
+optimiser:
+  name: muon                  # or adam; discriminators always use adam
+  learning_rate: 3.0e-3
+  final_learning_rate: 1.0e-7 # reached in a straight line at the end of the budget
+  discriminator_learning_rate: 4.0e-4
+  betas: [0.9, 0.99]
+  weight_decay: 0.02
+  warmup: 0.03                # the share of the budget
+  max_gradient_norm: 1.0      # null for no clipping
+  ema_decay: 0.995            # of the weights that are validated and kept; 0 for no averaging
+
+trainer:
+  max_epochs: 50              # the budget, unless one of the next two is set
+  max_steps: null             # batches
+  max_minutes: null           # of steps, without preparation and validation
+  validations: 8              # spread evenly over the budget
+  # The rest may change when a run resumes.
+  accelerator: auto           # cpu or cuda
+  devices: auto               # auto: the most GPUs that divide the batch; srun and torchrun overrule it
+  precision: auto             # 32 or bf16; auto: bf16 where the hardware has it
+  compile: auto               # true or false; auto: on a GPU that has bf16
+  workers: auto               # data-loading processes; auto: up to 8 for each GPU, none on a CPU
+  checkpoint_minutes: 1
+  log_every_steps: 25
+  picture_max_suv: 12
+
+# Results go where --out says. No path is a setting.
+hydra:
+  output_subdir: null
+  job:
+    name: deeptof
+    chdir: false
+  run:
+    dir: .
+  sweep:
+    dir: .
+    subdir: ${hydra.job.num}

@@ -1,0 +1,163 @@
+"""Studies prepared for training, kept on disk so that memory does not grow with the cohort."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from deeptof.core.errors import InputError
+from deeptof.core.output import staged
+from deeptof.core.volume import Volume
+from deeptof.io.nifti import read_labels
+from deeptof.io.study import read_image
+from deeptof.models.filters import gaussian
+from deeptof.models.preparation import prepare
+
+CACHE_VERSION = 1
+"""Part of every key: raise it when preparation changes."""
+ENTRY_PREFIX = "deeptof-study-"
+
+LABEL_COLUMNS = ("mask", "lesions")
+BRAIN, NEAR_LESION = 1, 2
+"""Bits of the array `zones`."""
+
+_BRAIN_WITHOUT_MASK = 0.3
+_LESION_RIM_VOXELS = 2
+_CENTRES = 4096
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How studies are prepared; a part of the cache's key."""
+
+    voxel_mm: tuple[float, float, float]
+    slice_voxels: int | None
+    with_maps: bool
+
+
+@dataclass(frozen=True)
+class CachedStudy:
+    """One manifest row on the network's voxels, with its images divided by the level of the first."""
+
+    folder: Path
+    shape: list[int]
+    level: float
+    unit: str
+    native_voxel_mm: list[float]
+    descriptors: list[float]
+    peaks: dict[str, float]
+    """Each image column's highest voxel, in `unit`."""
+    errors: dict[str, float]
+    """Each image column's RMS difference from the first, in the brain, over the level."""
+
+    def array(self, name: str) -> NDArray:
+        """A memory map of an image column, `maps`, `zones`, `lesions`, or a list of patch centres."""
+        return np.load(self.folder / f"{name}.npy", mmap_mode="r")
+
+
+def digest_files(files: Mapping[str, Path]) -> str:
+    """A hash of what a row's files or DICOM folders hold, wherever they lie."""
+    digest = hashlib.sha256()
+    for column, path in files.items():
+        digest.update(column.encode())
+        for part in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+            with part.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def read_training_image(path: Path) -> Volume:
+    volume = read_image(path)
+    return volume.with_array(np.nan_to_num(volume.array, posinf=np.inf, neginf=np.inf)).to_ras()
+
+
+def cached_study(files: Mapping[str, Path], digest: str, recipe: Recipe, cache: Path) -> CachedStudy:
+    """Prepare a row unless `cache` holds it. The first of `files` sets the level, box and context."""
+    key = hashlib.sha256(f"{CACHE_VERSION} {digest} {recipe}".encode()).hexdigest()[:24]
+    folder = cache / f"{ENTRY_PREFIX}{key}"
+    if not folder.is_dir():
+        arrays, facts = _prepare_row(files, recipe)
+        try:
+            with staged(folder) as draft:
+                draft.mkdir()
+                (draft / "study.json").write_text(json.dumps(facts))
+                for name, array in arrays.items():
+                    # In Fortran order an axial slice is one read.
+                    np.save(draft / name, np.asarray(array, order="F" if recipe.slice_voxels else "C"))
+        except (InputError, OSError):
+            # Another job of a sweep may have finished the same study first.
+            if not folder.is_dir():
+                raise
+    return CachedStudy(folder, **json.loads((folder / "study.json").read_text()))
+
+
+def _prepare_row(files: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, NDArray], dict[str, object]]:
+    first, *others = files
+    source = read_training_image(files[first])
+    try:
+        prepared = prepare(source, recipe.voxel_mm, recipe.slice_voxels)
+    except InputError as error:
+        raise InputError(f"{files[first]}: {error}") from None
+    images, labels = {first: prepared.image.numpy()}, {}
+    peaks = {first: float(source.array.max())}
+    for column in others:
+        path = files[column]
+        volume = read_labels(path).to_ras() if column in LABEL_COLUMNS else read_training_image(path)
+        if not volume.grid.matches(source.grid):
+            raise InputError(f"{path} is not on the grid of {files[first]}; resample it")
+        if column in LABEL_COLUMNS:
+            labels[column] = prepared.window.take_labels(volume.array)
+            continue
+        peaks[column] = float(volume.array.max())
+        if not 0 < peaks[column] < np.inf:
+            raise InputError(f"{path} holds no activity, or values that are not finite; check the file")
+        images[column] = (prepared.window.take(volume.array) / prepared.level).numpy()
+
+    brain = labels["mask"] != 0 if "mask" in labels else _brain(prepared.image, recipe.voxel_mm)
+    if not brain.any():
+        raise InputError(f"{files.get('mask', files[first])} marks no brain in the image; check the file")
+    lesions = labels.get("lesions", np.zeros(brain.shape)).astype(np.int16)
+    near_lesion = ndimage.binary_dilation(lesions != 0, iterations=_LESION_RIM_VOXELS)
+    maps = prepared.context.maps.numpy()
+    arrays = {
+        **images,
+        "maps": (maps if recipe.with_maps else maps[:0]).astype(np.float16),
+        "zones": (BRAIN * brain + NEAR_LESION * near_lesion).astype(np.uint8),
+        "lesions": lesions,
+        "brain_centres": _thinned(np.argwhere(brain)),
+        "lesion_centres": _lesion_centres(lesions),
+    }
+    facts = {
+        "shape": brain.shape,
+        "level": prepared.level,
+        "unit": source.unit,
+        "native_voxel_mm": source.grid.voxel_mm,
+        "descriptors": prepared.context.descriptors.tolist(),
+        "peaks": peaks,
+        "errors": {
+            column: float(np.sqrt(np.square(image - images[first])[brain].mean()))
+            for column, image in images.items()
+        },
+    }
+    return arrays, facts
+
+
+def _brain(image: torch.Tensor, voxel_mm: Sequence[float]) -> NDArray:
+    return gaussian(image, np.divide(4.0, voxel_mm)).numpy() > _BRAIN_WITHOUT_MASK
+
+
+def _thinned(points: NDArray) -> NDArray:
+    return np.random.default_rng(0).choice(points, min(len(points), _CENTRES), replace=False)
+
+
+def _lesion_centres(lesions: NDArray) -> NDArray:
+    """One point for each lesion, so that small ones are drawn as often as large ones."""
+    points, numbers = np.argwhere(lesions), lesions[lesions != 0]
+    centres = [points[numbers == number].mean(axis=0) for number in np.unique(numbers)]
+    return np.array(centres, int).reshape(-1, 3)

@@ -1,0 +1,84 @@
+"""Optimisers, and the schedule that drives them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from deeptof.training.settings import OptimiserSettings
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A run ends at whichever limit it reaches first. A step is a batch, however many optimisers act."""
+
+    steps: int | None
+    seconds: float | None
+
+    def spent(self, steps: int, seconds: float) -> float:
+        by_steps = steps / self.steps if self.steps else 0.0
+        return min(max(by_steps, seconds / self.seconds if self.seconds else 0.0), 1.0)
+
+
+def rate_factor(settings: OptimiserSettings, spent: float) -> float:
+    """The share of the learning rate: up in a line over the warm-up, then down in a line."""
+    if spent < settings.warmup:
+        return 0.05 + 0.95 * spent / settings.warmup
+    final = settings.final_learning_rate / settings.learning_rate
+    return 1 + (final - 1) * (spent - settings.warmup) / (1 - settings.warmup)
+
+
+class Muon(torch.optim.AdamW):
+    """Muon (Jordan et al., 2024) for kernels and matrices, and AdamW for biases.
+
+    A kernel's momentum is replaced by the nearest orthogonal matrix, so that weak directions, here the fine
+    detail, are learned as fast as strong ones. torch.optim.Muon takes only 2D parameters.
+    """
+
+    def step(self, closure: Any = None) -> None:
+        with torch.enable_grad():
+            if closure is not None:
+                closure()
+        with torch.no_grad():
+            for group in self.param_groups:
+                for kernel in group["params"]:
+                    if kernel.ndim > 1 and kernel.grad is not None:
+                        self._step_kernel(kernel, group)
+        # Adam skips parameters without a gradient.
+        super().step()
+
+    def _step_kernel(self, kernel: Tensor, group: dict[str, Any]) -> None:
+        assert kernel.grad is not None
+        state, beta = self.state[kernel], group["betas"][0]
+        if not state:
+            state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(kernel))
+        state["momentum"].lerp_(kernel.grad, 1 - beta)
+        update = _orthogonalised(kernel.grad.lerp(state["momentum"], beta).flatten(1))
+        # This gives the update the size of a typical Adam step, so that one learning rate serves both.
+        size = 0.2 * max(update.shape) ** 0.5
+        kernel.mul_(1 - group["lr"] * group["weight_decay"])
+        kernel.add_(update.view(kernel.shape), alpha=-group["lr"] * size)
+        kernel.grad = None
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T.contiguous()
+    a, b, c = _NEWTON_SCHULZ
+    matrix = matrix / matrix.norm().clamp(min=1e-20)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
+
+
+def build_optimiser(
+    name: str, parameters: Iterable[nn.Parameter], rate: float, settings: OptimiserSettings
+) -> torch.optim.Optimizer:
+    kind = Muon if name == "muon" else torch.optim.AdamW
+    group = {"params": list(parameters), "peak_lr": rate}
+    return kind([group], rate, settings.betas, weight_decay=settings.weight_decay, foreach=True)

@@ -1,0 +1,104 @@
+"""The typed form of a training config. configs/train.yaml holds the defaults and says what each key does."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from deeptof.core.validation import Settings
+from deeptof.data.training_cohort import DataSettings
+from deeptof.models.card import Architecture, Normalisation
+from deeptof.models.discriminators import DiscriminatorSettings
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Distance = Literal["l1", "l2"]
+
+
+class LossSettings(Settings):
+    paired: Weight
+    paired_distance: Distance
+    adversarial: Weight
+    adversarial_distance: Distance
+    cycle: Weight
+    identity: Weight
+    gan_every: Count
+    pool_size: int = Field(ge=0, le=1000)
+
+    @property
+    def has_gan(self) -> bool:
+        return self.adversarial + self.cycle + self.identity > 0
+
+    @model_validator(mode="after")
+    def _every_step_has_a_loss(self) -> Self:
+        if self.paired == 0 and not (self.has_gan and self.gan_every == 1):
+            raise ValueError("without a paired loss, set adversarial or cycle above 0 and gan_every=1")
+        return self
+
+
+class OptimiserSettings(Settings):
+    name: Literal["adam", "muon"]
+    learning_rate: Positive
+    final_learning_rate: Weight
+    discriminator_learning_rate: Positive
+    betas: tuple[Fraction, Fraction]
+    weight_decay: Weight
+    warmup: Fraction
+    max_gradient_norm: Positive | None
+    ema_decay: Fraction
+
+
+class TrainerSettings(Settings):
+    max_epochs: Positive
+    max_steps: Count | None
+    max_minutes: Positive | None
+    validations: Count
+    accelerator: Literal["auto", "cpu", "cuda"]
+    devices: Count | Literal["auto"]
+    precision: Literal["auto", "32", 32, "bf16", "bf16-mixed"]
+    compile: bool | Literal["auto"]
+    workers: Annotated[int, Field(ge=0, le=64)] | Literal["auto"]
+    checkpoint_minutes: Weight
+    log_every_steps: Count
+    picture_max_suv: Positive
+
+
+class DomainSettings(Settings):
+    tracers: tuple[str, ...] | None
+    min_voxel_mm: Positive | None
+    max_voxel_mm: Positive | None
+
+
+class TrainSettings(Settings):
+    name: str
+    description: str
+    seed: int = Field(ge=0, lt=2**32)
+    generator: Architecture
+    reverse_generator: Architecture
+    discriminator: DiscriminatorSettings
+    normalisation: Normalisation
+    domain: DomainSettings
+    data: DataSettings
+    loss: LossSettings
+    optimiser: OptimiserSettings
+    trainer: TrainerSettings
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.loss.paired > 0 and not self.data.paired:
+            raise ValueError("data.paired=false needs loss.paired=0; or use experiment=unpaired")
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that make a run what it is, by dotted key. The rest may change when it resumes."""
+        kept = {"max_epochs", "max_steps", "max_minutes", "validations"}
+        ignored = set(TrainerSettings.model_fields) - kept
+        return _flatten(self.model_dump(mode="json", exclude={"trainer": ignored}))
+
+
+def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

@@ -15,3 +15,31 @@ def reference_data():
     if not folder:
         pytest.skip("set DEEPTOF_REFERENCE_DATA to the folder of public reference data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_scanner_file():
+    return Path(__file__).with_name("tiny_scanner.yaml")
+
+
+@pytest.fixture(scope="session")
+def tiny_scanner(tiny_scanner_file):
+    from deeptof.cli.config import load_scanner
+
+    return load_scanner(str(tiny_scanner_file))
+
+
+def _peer(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to the peer's conda environment (see docs/benchmarks.md)")
+    return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture(scope="session")
+def parallelproj_prefix():
+    return _peer("DEEPTOF_PARALLELPROJ")
+
+
+@pytest.fixture(scope="session")
+def stir_prefix():
+    return _peer("DEEPTOF_STIR")

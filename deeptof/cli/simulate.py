@@ -26,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="the same seed gives the same cohort (default 0)")
     add("--anatomy", type=Path, metavar="DIR", help="FreeSurfer-numbered label maps, or PET images")
     add("--generated-share", type=float, default=0.0, metavar="F", help="generated heads to mix with those")
-    add("--split", choices=SPLITS, help="put every subject in this split")
+    splits = parser.add_mutually_exclusive_group().add_argument
+    splits("--split", choices=SPLITS, help="put every subject in this split")
+    splits("--no-test", action="store_true", help="make only training and validation subjects")
     add("--sinograms", action="store_true", help="also write each subject's TOF sinogram")
     for group, default in (("protocol", "benchmark"), ("scanner", "the protocol's")):
         names = ", ".join(config.shipped(group))
@@ -70,6 +72,7 @@ def run(args: argparse.Namespace) -> None:
     fields = {
         "seed": args.seed,
         "split": args.split,
+        "no_test": args.no_test,
         "sinograms": args.sinograms,
         "generated_share": args.generated_share,
         "protocol": protocol_template(args.protocol, args.scanner, args.settings),

@@ -67,9 +67,9 @@ class Scanner(Settings):
     ring_pitch_mm: float = Field(ge=0.5, le=50)
     crystal_gap_every: int | None = Field(None, ge=2)
     ring_gap_every: int | None = Field(None, ge=2)
-    radial_bins: int = Field(ge=1)
-    views: int = Field(ge=1)
-    span: int = Field(ge=1, description="2 is GE's style: differences -1 to 1, then pairs")
+    radial_bins: int = Field(ge=3, le=8192)
+    views: int = Field(ge=1, le=4096)
+    span: int = Field(ge=1, le=1024, description="2 is GE's style: differences -1 to 1, then pairs")
     max_ring_difference: int = Field(ge=0)
     view_offset_deg: float = 0.0
     arc_bin_mm: float | None = Field(None, gt=0, description="the radial spacing of arc-corrected data")
@@ -85,9 +85,10 @@ class Scanner(Settings):
     def _check_layout(self) -> Self:
         if self.max_ring_difference >= self.rings:
             raise ValueError(f"max_ring_difference must be below the number of rings, {self.rings}")
-        if self.views > self.crystals_per_ring // 2:
+        if self.views > self.crystals_per_ring // 2 and not self.arc_bin_mm:
             raise ValueError(f"views can be at most half of crystals_per_ring, {self.crystals_per_ring // 2}")
-        if self.radial_bins >= self.crystals_per_ring or -self.radial_offsets_mm[0] >= self.radius_mm:
+        widest = 2 * self.radius_mm / self.arc_bin_mm if self.arc_bin_mm else self.crystals_per_ring
+        if self.radial_bins >= widest:
             raise ValueError("radial_bins reach beyond the ring; lower them")
         if math.prod(self.sinogram_shape) > MAX_SINOGRAM_BINS:
             raise ValueError(f"a sinogram of {self.layout} is past the limit of {MAX_SINOGRAM_BINS:,} bins")
@@ -193,7 +194,7 @@ class Scanner(Settings):
         offset = np.arange(self.radial_bins) - self.radial_bins // 2
         first = (angle + offset // 2) % crystals
         second = (angle - (offset + 1) // 2 + crystals // 2) % crystals
-        starts = np.rint(np.arange(self.views) * (crystals // 2) / self.views).astype(int)
+        starts = np.arange(self.views) * (crystals // 2) // self.views
         return np.add.reduceat(live[first] * live[second], starts)
 
     def ring_pairs(self) -> NDArray[np.float32]:

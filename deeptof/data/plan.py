@@ -30,6 +30,7 @@ class Recipe(Settings):
 
     seed: int = Field(ge=0, lt=2**40)
     split: str | None
+    no_test: bool
     sinograms: bool
     heads: dict[str, str]
     """The name of each anatomy file, and a digest of its voxels."""
@@ -95,6 +96,8 @@ def plan_subjects(recipe: Recipe, count: int, anatomy: Path | None) -> list[Subj
             file = files[(index - generated_before) % len(files)]
             head, path, turn = _stem(file), anatomy.resolve() / file, names.index(_stem(file))
         split = recipe.split or SPLIT_CYCLE[turn % len(SPLIT_CYCLE)]
+        if recipe.no_test and split == "test":
+            split = "train"
         subjects.append(
             Subject(name, seed, split, head, path, draw_protocol(recipe.protocol, seed, "settings"))
         )
@@ -102,9 +105,9 @@ def plan_subjects(recipe: Recipe, count: int, anatomy: Path | None) -> list[Subj
 
 
 def long_columns(protocol: Protocol) -> list[str]:
-    return ["non_tof_long", *(f"non_tof_long_{more}" for more in range(2, protocol.long_images + 1))][
-        : protocol.long_images
-    ]
+    """The names of the non-TOF images with 1, 2, ... more iterations. The plain name is for two more."""
+    plain = min(2, protocol.more_iterations)
+    return ["non_tof_long" + f"_{more}" * (more != plain) for more in range(1, protocol.more_iterations + 1)]
 
 
 def manifest_row(subject: Subject, cohort: Path, folder: Path, sinogram: bool) -> Row:

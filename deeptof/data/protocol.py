@@ -20,8 +20,7 @@ class Protocol(Settings):
     phantom: PhantomSettings = PhantomSettings()
     acquisition: AcquisitionSettings = AcquisitionSettings()
     reconstruction: ReconstructionSettings = ReconstructionSettings()
-    long_images: int = Field(2, ge=0, le=20, description="non-TOF images with more iterations")
-    long_step: int = Field(2, ge=1, le=1000, description="how many more iterations each of those has")
+    more_iterations: int = Field(3, ge=0, le=50, description="further non-TOF iterations, each one saved")
 
     @property
     def tof_scanner(self) -> Scanner:

@@ -68,9 +68,7 @@ def simulate_subject(subject: Subject, folder: Path, sinogram: bool, device: Dev
 def _reconstruct(scan: Acquisition, protocol: Protocol, device: Device) -> Iterator[tuple[str, Volume]]:
     reconstructor = Reconstructor(scan.measured, protocol.reconstruction, device)
     iterations = protocol.reconstruction.iterations
-    longer = {
-        iterations + more * protocol.long_step: name for more, name in enumerate(long_columns(protocol), 1)
-    }
+    longer = {iterations + more: name for more, name in enumerate(long_columns(protocol), 1)}
     for data, wanted in (
         (scan.measured, {iterations: "tof"}),
         (scan.floor, {iterations: "floor"}),

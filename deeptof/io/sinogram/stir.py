@@ -138,14 +138,19 @@ def _patient_position(header: Header) -> str:
     return position
 
 
+def _ascending(scanner: Scanner) -> list[int]:
+    return np.argsort([segment.min_difference for segment in scanner.segments]).tolist()
+
+
 def write_stir(values: NDArray, scanner: Scanner, patient_position: str, path: Path, data: Path) -> None:
     """Write [view, radial, TOF bin, plane] as float32 to `data`, and its header to `path`."""
-    order = np.argsort([segment.min_difference for segment in scanner.segments]).tolist()
-    segments = [scanner.segments[index] for index in order]
-    timing = scanner.timing
-    RawSinogram(path, data, scanner, np.dtype("<f4"), order, list(range(scanner.tof_bins)), True).write(
-        values
-    )
+    tof_order = list(range(scanner.tof_bins))
+    RawSinogram(path, data, scanner, np.dtype("<f4"), _ascending(scanner), tof_order, True).write(values)
+    path.write_text(stir_header(scanner, data.name, patient_position), encoding="utf-8")
+
+
+def stir_header(scanner: Scanner, data_name: str, patient_position: str = "HFS") -> str:
+    segments, timing = [scanner.segments[index] for index in _ascending(scanner)], scanner.timing
 
     def listed(items: list[int]) -> str:
         return f"{{{','.join(map(str, items))}}}"
@@ -167,7 +172,7 @@ def write_stir(values: NDArray, scanner: Scanner, patient_position: str, path: P
     keys: dict[str, object] = {
         "!INTERFILE": "",
         "!imaging modality": "PT",
-        "name of data file": data.name,
+        "name of data file": data_name,
         "originating system": "unknown",
         "!version of keys": "STIR6.0",
         "!GENERAL DATA": "",
@@ -212,4 +217,4 @@ def write_stir(values: NDArray, scanner: Scanner, patient_position: str, path: P
     lines = (
         f"{key} := {f'{value:.10g}' if isinstance(value, float) else value}\n" for key, value in keys.items()
     )
-    path.write_text("".join(lines), encoding="utf-8")
+    return "".join(lines)

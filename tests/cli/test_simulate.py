@@ -1,0 +1,145 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+from deeptof.cli.main import run
+from deeptof.io.manifest import check_files, read_manifest
+from deeptof.io.nifti import read_nifti
+
+
+@pytest.fixture(scope="module")
+def command(tiny_scanner_file):
+    def build(out, *extra, subjects=3):
+        options = ["--subjects", subjects, "--scanner", tiny_scanner_file, "--sinograms", "--device", "cpu"]
+        return [str(each) for each in ("simulate", out, *options, "acquisition.trues=[2e6,4e6]", *extra)]
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory, command):
+    out = tmp_path_factory.mktemp("cohort") / "DOE^JANE (AC), Müller=1"
+    assert run(command(out)) == 0
+    return out
+
+
+def contents(out):
+    files = [out / "manifest.csv", *out.glob("subjects/*/*.nii.gz"), *out.glob("subjects/*/*.json")]
+    return {path.relative_to(out): path.read_bytes() for path in files}
+
+
+def test_a_cohort_has_its_files_splits_and_draws(cohort):
+    manifest = read_manifest(cohort / "manifest.csv")
+    check_files(manifest, manifest.rows)
+    assert [row.split for row in manifest.rows] == ["train", "test", "val"]
+    trues = [
+        json.loads(row.path("draws").read_text())["settings"]["acquisition"]["trues"] for row in manifest.rows
+    ]
+    assert len(set(trues)) == 3
+    truth, tof, floor, non_tof = (
+        read_nifti(manifest.rows[0].path(name)) for name in ("truth", "tof", "floor", "non_tof")
+    )
+    assert tof.unit == "SUV"
+    assert tof.grid.matches(truth.grid)
+    assert tof.array.sum() == pytest.approx(truth.array.sum(), rel=0.05)
+    assert np.corrcoef(tof.array.ravel(), truth.array.ravel())[0, 1] > 0.9
+    assert np.std(floor.array - tof.array) < np.std(non_tof.array - tof.array)
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [("tof", []), ("non_tof", ["--sum-tof"]), ("non_tof_long", ["--sum-tof", "iterations=7"])],
+)
+def test_reconstruct_gives_the_cohort_s_own_images(cohort, tmp_path, column, options):
+    row = read_manifest(cohort / "manifest.csv").rows[0]
+    assert (
+        run(["reconstruct", str(row.path("sinogram")), str(tmp_path / "x.nii.gz"), "--device=cpu", *options])
+        == 0
+    )
+    assert (tmp_path / "x.nii.gz").read_bytes() == row.path(column).read_bytes()
+
+
+def test_a_killed_run_resumes_without_redoing_subjects(cohort, tmp_path, command):
+    first = tmp_path / "subjects" / "sim-0-0000" / "tof.nii.gz"
+    with subprocess.Popen(
+        [sys.executable, "-m", "deeptof", *command(tmp_path)], stderr=subprocess.DEVNULL
+    ) as process:
+        while process.poll() is None and not first.exists():
+            time.sleep(0.01)
+        process.kill()
+    written = first.stat().st_mtime_ns
+    assert run(command(tmp_path)) == 0
+    assert first.stat().st_mtime_ns == written
+    assert contents(tmp_path) == contents(cohort)
+    assert len(list((tmp_path / "subjects").iterdir())) == 3
+
+
+def test_shards_give_the_same_cohort(cohort, tmp_path, command):
+    out = tmp_path / "100% (AC), Müller's"
+    assert run(command(out, "--jobs", 2, "--launcher", "local")) == 0
+    assert contents(out) == contents(cohort)
+
+
+def test_other_settings_need_overwrite_which_spares_the_user_s_files(cohort, tmp_path, command, capsys):
+    out = shutil.copytree(cohort, tmp_path / "copy")
+    (out / "notes.txt").write_text("mine")
+    assert run(command(out, "--seed", 1, subjects=1)) == 2
+    assert "another seed" in capsys.readouterr().err
+    assert contents(out) == contents(cohort)
+    assert run(command(out, "--seed", 1, "--overwrite", "acquisition.subdivide=2", subjects=1)) == 0
+    assert [path.name for path in (out / "subjects").iterdir()] == ["sim-1-0000"]
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_folder_that_is_not_ours_in_use_or_newer_is_refused(tmp_path, command, capsys):
+    (tmp_path / "manifest.csv").write_text("mine")
+    assert run(command(tmp_path, "--overwrite")) == 2
+    assert (tmp_path / "manifest.csv").read_text() == "mine"
+    (tmp_path / "cohort.json").write_text('{"format_version": 2}')
+    assert run(command(tmp_path)) == 2
+    with FileLock(tmp_path / ".lock"):
+        assert run(command(tmp_path)) == 2
+    for line, cause in zip(
+        capsys.readouterr().err.splitlines(), ("did not write", "newer", "another run"), strict=True
+    ):
+        assert cause in line
+
+
+def test_the_user_s_own_images_serve_as_anatomy(cohort, tmp_path, command):
+    (tmp_path / "heads").mkdir()
+    for name in ("a", "copy of a"):
+        shutil.copy(cohort / "subjects/sim-0-0000/tof.nii.gz", tmp_path / "heads" / f"{name}.nii.gz")
+    assert run(command(tmp_path / "out", "--anatomy", tmp_path / "heads", subjects=2)) == 0
+    assert {(row.head, row.split) for row in read_manifest(tmp_path / "out/manifest.csv").rows} == {
+        ("a", "train")
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("rings: 10", "", "rings is missing"),
+        ("rings: 10", "rings: ten", "rings='ten'"),
+        ("rings: 10", "rings: 10\nrings: 12", "duplicate key"),
+        ("rings: 10", "rings: [10", "not valid YAML"),
+        ("rings: 10", "ring: 10", "ring is not a setting"),
+        ("face_radius_mm: 240", "face_radius_mm: 0.24", "face_radius_mm"),
+        ("views: 24", "views: 100", "views"),
+    ],
+)
+def test_a_bad_scanner_file_is_refused_before_any_work(tmp_path, tiny_scanner_file, capsys, old, new, cause):
+    (tmp_path / "mine.yaml").write_text(tiny_scanner_file.read_text().replace(old, new))
+    assert (
+        run(["simulate", str(tmp_path / "out"), "--subjects", "1", "--scanner", str(tmp_path / "mine.yaml")])
+        == 2
+    )
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "mine.yaml" in line
+    assert cause in line
+    assert not (tmp_path / "out").exists()

@@ -59,7 +59,7 @@ def describe_sinogram(path: Path) -> dict[str, str]:
     """What the header says. The counts are not read."""
     if is_hdf5(path):
         description = read_description(path)
-        scanner, position = description.scanner, description.patient_position
+        scanner, position = description.scanner, str(description.patient_position)
         facts = {"format": f"deeptof sinogram, version {FORMAT_VERSION}", "image unit": description.unit}
     else:
         raw = _reader().open(path)
@@ -70,7 +70,8 @@ def describe_sinogram(path: Path) -> dict[str, str]:
     return facts | {
         "scanner": f"{scanner.name}, {scanner.rings} rings of {scanner.crystals_per_ring} crystals",
         "layout": scanner.layout,
-        "segments": f"{len(scanner.segments)}, span {scanner.span}, ring difference {scanner.max_ring_difference}",
+        "segments": f"{len(scanner.segments)}, of span {scanner.span}",
+        "largest ring difference": str(scanner.max_ring_difference),
         "timing": f"{timing.bins} x {timing.bin_ps:g} ps bins, {timing.fwhm_ps:g} ps FWHM"
         if timing
         else "none",

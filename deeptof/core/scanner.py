@@ -65,21 +65,27 @@ class Scanner(Settings):
     crystals_per_ring: int = Field(ge=8, le=8192, description="gaps included")
     rings: int = Field(ge=1, le=512, description="gaps included")
     ring_pitch_mm: float = Field(ge=0.5, le=50)
-    crystal_gap_every: int | None = Field(None, ge=2)
-    ring_gap_every: int | None = Field(None, ge=2)
+    crystal_gap_every: int | None = Field(default=None, ge=2)
+    ring_gap_every: int | None = Field(default=None, ge=2)
     radial_bins: int = Field(ge=3, le=8192)
     views: int = Field(ge=1, le=4096)
     span: int = Field(ge=1, le=1024, description="2 is GE's style: differences -1 to 1, then pairs")
     max_ring_difference: int = Field(ge=0)
     view_offset_deg: float = 0.0
-    arc_bin_mm: float | None = Field(None, gt=0, description="the radial spacing of arc-corrected data")
+    arc_bin_mm: float | None = Field(
+        default=None, gt=0, description="the radial spacing of arc-corrected data"
+    )
     timing: Timing | None = None
-    gated_bins: int | None = Field(None, ge=1, description="the central TOF bins that a brain scan needs")
-    sensitivity_cps_per_kbq: float | None = Field(None, gt=0, description="for NEMA's 70 cm line source")
+    gated_bins: int | None = Field(
+        default=None, ge=1, description="the central TOF bins that a brain scan needs"
+    )
+    sensitivity_cps_per_kbq: float | None = Field(
+        default=None, gt=0, description="for NEMA's 70 cm line source"
+    )
     # The scanner's usual reconstruction.
-    image_size: int | None = Field(None, ge=1, le=MAX_IMAGE_SIZE)
-    voxel_mm: float | None = Field(None, gt=0)
-    subsets: int | None = Field(None, ge=1)
+    image_size: int | None = Field(default=None, ge=1, le=MAX_IMAGE_SIZE)
+    voxel_mm: float | None = Field(default=None, gt=0)
+    subsets: int | None = Field(default=None, ge=1)
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
@@ -147,7 +153,7 @@ class Scanner(Settings):
 
     @property
     def radial_offsets_mm(self) -> NDArray[np.float64]:
-        index = np.arange(self.radial_bins) - self.radial_bins // 2
+        index = np.arange(self.radial_bins, dtype=np.float64) - self.radial_bins // 2
         if self.arc_bin_mm:
             return index * self.arc_bin_mm
         return self.radius_mm * np.sin(index * np.pi / self.crystals_per_ring)

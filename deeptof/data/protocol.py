@@ -16,11 +16,15 @@ from deeptof.physics.settings import AcquisitionSettings, ReconstructionSettings
 
 class Protocol(Settings):
     scanner: Scanner
-    tof_fwhm_ps: float | None = Field(None, ge=20, le=5000, description="instead of the scanner's own timing")
+    tof_fwhm_ps: float | None = Field(
+        default=None, ge=20, le=5000, description="instead of the scanner's own timing"
+    )
     phantom: PhantomSettings = PhantomSettings()
     acquisition: AcquisitionSettings = AcquisitionSettings()
     reconstruction: ReconstructionSettings = ReconstructionSettings()
-    more_iterations: int = Field(3, ge=0, le=50, description="further non-TOF iterations, each one saved")
+    more_iterations: int = Field(
+        default=3, ge=0, le=50, description="further non-TOF iterations, each one saved"
+    )
 
     @property
     def tof_scanner(self) -> Scanner:

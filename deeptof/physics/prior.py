@@ -16,7 +16,9 @@ class QuadraticPrior:
 
     def __init__(self, strength: float, field: Tensor, projector: Projector) -> None:
         self._blur, self._field = projector.blur, field
-        self._taps = tuple(np.float32([0.5**0.5, 1, 0.5**0.5] if size > 1 else [1]) for size in field.shape)
+        self._taps = tuple(
+            np.array([0.5**0.5, 1, 0.5**0.5] if size > 1 else [1], np.float32) for size in field.shape
+        )
         self._scale = strength / (float(np.prod([taps.sum() for taps in self._taps])) - 1)
         self._weight = self._neighbours(field)
 

@@ -16,20 +16,20 @@ MAX_SENSITIVITY_VALUES = 2**31
 
 
 class AcquisitionSettings(Settings):
-    trues: float = Field(1e8, ge=1e3, le=1e12, description="in the kept TOF bins; unused with a dose")
-    dose_mbq: float | None = Field(None, ge=0.1, le=1e4)
-    duration_s: float = Field(1200, ge=0.1, le=1e5)
-    uptake_s: float = Field(2400, ge=0, le=3e4)
-    weight_kg: float = Field(75, ge=1, le=400)
-    scatters_per_true: float = Field(0.35, ge=0, le=10, description="in the kept TOF bins")
-    randoms_per_true: float = Field(0.25, ge=0, le=10, description="over all TOF bins, kept or not")
+    trues: float = Field(default=1e8, ge=1e3, le=1e12, description="in the kept TOF bins; unused with a dose")
+    dose_mbq: float | None = Field(default=None, ge=0.1, le=1e4)
+    duration_s: float = Field(default=1200, ge=0.1, le=1e5)
+    uptake_s: float = Field(default=2400, ge=0, le=3e4)
+    weight_kg: float = Field(default=75, ge=1, le=400)
+    scatters_per_true: float = Field(default=0.35, ge=0, le=10, description="in the kept TOF bins")
+    randoms_per_true: float = Field(default=0.25, ge=0, le=10, description="over all TOF bins, kept or not")
     tof_bins: Literal["gated", "all"] | Annotated[int, Field(ge=1)] = "gated"
-    blur_mm: float = Field(4.5, ge=0, le=20)
-    subdivide: int = Field(1, ge=1, le=4, description="emit from a grid this much finer in x and y")
+    blur_mm: float = Field(default=4.5, ge=0, le=20)
+    subdivide: int = Field(default=1, ge=1, le=4, description="emit from a grid this much finer in x and y")
     # Errors in the corrections that the reconstruction is given.
-    attenuation_shift_mm: float = Field(0, ge=0, le=50)
-    attenuation_scale: float = Field(1, ge=0, le=3)
-    scatter_scale: float = Field(1, ge=0, le=3)
+    attenuation_shift_mm: float = Field(default=0, ge=0, le=50)
+    attenuation_scale: float = Field(default=1, ge=0, le=3)
+    scatter_scale: float = Field(default=1, ge=0, le=3)
 
     def kept_scanner(self, scanner: Scanner) -> Scanner:
         """The scanner with only the TOF bins that are kept."""
@@ -48,13 +48,15 @@ class AcquisitionSettings(Settings):
 
 class ReconstructionSettings(Settings):
     algorithm: Literal["osem", "map"] = "osem"
-    iterations: int = Field(5, ge=1, le=100_000)
-    subsets: int | None = Field(None, ge=1, description="by default the scanner's")
-    psf_mm: float = Field(4.2, ge=0, le=20)
-    filter_mm: float = Field(2.0, ge=0, le=30)
-    beta: float = Field(0.03, gt=0, le=1e3, description="the strength of MAP's prior, without unit")
-    size: int | None = Field(None, ge=2, le=MAX_IMAGE_SIZE, description="by default the scanner's field")
-    voxel_mm: float | None = Field(None, ge=0.2, le=50)
+    iterations: int = Field(default=5, ge=1, le=100_000)
+    subsets: int | None = Field(default=None, ge=1, description="by default the scanner's")
+    psf_mm: float = Field(default=4.2, ge=0, le=20)
+    filter_mm: float = Field(default=2.0, ge=0, le=30)
+    beta: float = Field(default=0.03, gt=0, le=1e3, description="the strength of MAP's prior, without unit")
+    size: int | None = Field(
+        default=None, ge=2, le=MAX_IMAGE_SIZE, description="by default the scanner's field"
+    )
+    voxel_mm: float | None = Field(default=None, ge=0.2, le=50)
 
     def grid(self, scanner: Scanner) -> Grid:
         grid = scanner.image_grid(self.size, self.voxel_mm)

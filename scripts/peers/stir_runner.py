@@ -20,7 +20,7 @@ def write_template(scanner: Scanner, folder: Path) -> Path:
 def run_stir(prefix: Path, task: str, header: Path, grid: Grid, **options: object) -> Any:
     """Call a task on the sinogram `header` and an image like `grid`, and return its result."""
     request = {"header": header, "shape": grid.shape, "voxel_mm": grid.voxel_mm, **options}
-    command = [
+    command: list[Path | str] = [
         prefix / "bin" / "python",
         Path(__file__).with_name("stir_tasks.py"),
         task,

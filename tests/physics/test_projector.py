@@ -38,7 +38,7 @@ def back(projector, sinogram, views):
 
 
 @st.composite
-def scanners(draw, spans=st.integers(1, 9)):
+def scanners(draw, least_span=1):
     rings = draw(st.integers(1, 20))
     timings = st.builds(
         Timing, fwhm_ps=st.floats(100, 900), bin_ps=st.floats(80, 600), bins=st.integers(1, 9)
@@ -52,7 +52,7 @@ def scanners(draw, spans=st.integers(1, 9)):
         ring_pitch_mm=draw(st.floats(2, 6)),
         radial_bins=draw(st.integers(5, 40)),
         views=draw(st.integers(1, 8)),
-        span=draw(spans),
+        span=draw(st.integers(least_span, 9)),
         max_ring_difference=draw(st.integers(0, rings - 1)),
         view_offset_deg=draw(st.floats(-180, 180)),
         timing=draw(st.none() | timings),
@@ -103,7 +103,7 @@ def joseph(scanner, grid, image):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@given(scanner=scanners(spans=st.integers(2, 9)))
+@given(scanner=scanners(least_span=2))
 def test_it_equals_tracing_every_ray_alone(device, scanner):
     # The odd angle keeps lines off the diagonals, where either axis may be stepped along.
     scanner = scanner.model_copy(update={"timing": None, "view_offset_deg": scanner.view_offset_deg + 0.123})

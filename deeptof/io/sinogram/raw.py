@@ -69,4 +69,4 @@ class RawSinogram:
     def write(self, values: NDArray) -> None:
         with self.data.open("wb") as file:
             for block in self._blocks(values):
-                file.write(np.ascontiguousarray(block, self.dtype))
+                file.write(np.ascontiguousarray(block, self.dtype).data)

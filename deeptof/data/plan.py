@@ -28,14 +28,14 @@ SPLIT_CYCLE = ("train", "test", "val", *["train"] * 10, "test")
 class Recipe(Settings):
     """All that decides a cohort's subjects, however many there are."""
 
-    seed: int = Field(ge=0, lt=2**40)
-    split: str | None
-    no_test: bool
-    sinograms: bool
-    heads: dict[str, str]
-    """The name of each anatomy file, and a digest of its voxels."""
-    generated_share: float = Field(ge=0, le=1)
     protocol: dict[str, Any]
+    seed: int = Field(default=0, ge=0, lt=2**40)
+    split: str | None = None
+    no_test: bool = False
+    sinograms: bool = False
+    heads: dict[str, str] = Field(default_factory=dict)
+    """The name of each anatomy file, and a digest of its voxels."""
+    generated_share: float = Field(default=0, ge=0, le=1)
 
 
 @dataclass(frozen=True)

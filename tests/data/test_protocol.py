@@ -14,8 +14,7 @@ def draw(*overrides, seed=0, protocol=None):
 
 
 def plan(count, heads=(), anatomy=None, **changes):
-    fields = {"seed": 0, "split": None, "no_test": False, "sinograms": False, "generated_share": 0} | changes
-    recipe = Recipe(heads=dict(heads), protocol=protocol_template(None, None, []), **fields)
+    recipe = Recipe(heads=dict(heads), protocol=protocol_template(None, None, []), **changes)
     return plan_subjects(recipe, count, anatomy)
 
 

@@ -18,6 +18,7 @@ from deeptof.physics.simd import (
     inlined,
     load,
     multiply_add,
+    opaque,
     prefetch,
     store,
     zeros,
@@ -86,10 +87,12 @@ def _reach(walks: Walks, knots: Knots, view: int, radial: int, knot_set: int) ->
 @inlined
 def _scatter(pair: Pointer, stride: int, column: Pointer, depth: int, first: float, second: float) -> None:
     """Add a column to two neighbouring ones, each with its weight."""
-    for z in range(0, depth, LANES):
+    z, other = 0, advance(pair, stride)
+    while z < depth:
         values = load(column, z, LANES)
         store(pair, z, multiply_add(first, values, load(pair, z, LANES)))
-        store(pair, stride + z, multiply_add(second, values, load(pair, stride + z, LANES)))
+        store(other, z, multiply_add(second, values, load(other, z, LANES)))
+        z = opaque(z + LANES)
 
 
 @inlined
@@ -97,9 +100,11 @@ def _gather(
     out: Pointer, width: int, pair: Pointer, stride: int, first: float, second: float, add: bool
 ) -> None:
     """The weighted sum of two neighbouring columns, written or added to `out`."""
-    for z in range(0, width, LANES):
+    z, other = 0, advance(pair, stride)
+    while z < width:
         total = multiply_add(first, load(pair, z, LANES), load(out, z, LANES) if add else zeros(LANES))
-        store(out, z, multiply_add(second, load(pair, stride + z, LANES), total))
+        store(out, z, multiply_add(second, load(other, z, LANES), total))
+        z = opaque(z + LANES)
 
 
 @inlined
@@ -125,9 +130,11 @@ def _walk(
         pair = advance(origin, step * along + int(cross) * across)
         far = (cross - int(cross)) * length
         ahead = (step + PREFETCH_STEPS) * along + int(cross + PREFETCH_STEPS * cross_step) * across
-        for z in range(0, depth, LANES):
+        z = 0
+        while z < depth:
             prefetch(origin, ahead + z)
             prefetch(origin, ahead + across + z)
+            z = opaque(z + LANES)
         if forward:
             _gather(column, depth, pair, across, length - far, far, False)
         position = first_position + step * position_step

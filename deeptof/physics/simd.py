@@ -94,6 +94,19 @@ def multiply_add(typing: Any, weight: Any, vector: Any, total: Any) -> Any:
 
 
 @intrinsic
+def opaque(typing: Any, number: Any) -> Any:
+    """The same integer, hidden from the optimiser.
+
+    A loop that counts with it is not unrolled, which for rows this short only adds compile time.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, side_effect=False)
+
+    return types.intp(types.intp), build
+
+
+@intrinsic
 def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
     """Start bringing a value into the cache. Any address is safe."""
 
@@ -123,8 +136,10 @@ def _combiner(lanes: int, worthwhile: int) -> Any:
         while width - done > worthwhile and width >= lanes:
             at = min(done, width - lanes)  # the last vector overlaps the one before, and never overruns
             total = zeros(lanes)
-            for row in range(count):
+            row = 0
+            while row < count:
                 total = multiply_add(weights[row * step], load(rows, row * stride + at, lanes), total)
+                row = opaque(row + 1)
             store(out, at, total)
             done = at + lanes
         return done
@@ -152,9 +167,11 @@ def copy(out: Pointer, source: Pointer, width: int) -> None:
         for at in range(width):
             out[at] = source[at]
     else:
-        for at in range(0, width, LANES):
-            last = min(at, width - LANES)
-            store(out, last, load(source, last, LANES))
+        at, last = 0, width - LANES
+        while at < last:
+            store(out, at, load(source, at, LANES))
+            at = opaque(at + LANES)
+        store(out, last, load(source, last, LANES))
 
 
 @inlined

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -15,8 +15,8 @@ from deeptof.evaluation.cohort import Cohort
 from deeptof.evaluation.drawing import canvas, short
 from deeptof.evaluation.lesions import ERASED_BELOW, INVENTED_ABOVE_PCT
 from deeptof.evaluation.methods import REFERENCE
-from deeptof.evaluation.radiomics import FEATURES
-from deeptof.evaluation.statistics import estimate
+from deeptof.evaluation.radiomics import FAMILIES, FEATURES
+from deeptof.evaluation.statistics import FEWEST_HEADS_SHOWN, estimate
 from deeptof.evaluation.summary import Summary
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -26,8 +26,9 @@ _COLOURS = {
     "bound": ("#009E73",),
 }
 LIMIT_STYLE = {"color": "#B2182B", "linestyle": "--", "linewidth": 1}
-HEAT_LIMIT_PCT = 15.0
+HEAT_TICKS_PCT = (-50, -20, -10, -5, 0, 5, 10, 20, 50)
 MOST_LABELLED_REGIONS = 150
+_PLAIN_WORDS = ("mean", "max", "log10", "log2")
 
 Panel = tuple[pd.DataFrame, str, str, float | None]
 """A table, its column, the axis label, and where a limit lies."""
@@ -91,9 +92,7 @@ class Charts:
     def _strips(self, panels: Sequence[Panel], columns: int, path: Path) -> None:
         """A dot for each value, and each method's mean with its interval."""
         panels = [panel for panel in panels if panel[0][panel[1]].notna().any()]
-        names = [
-            name for name in self._colours if any((panel[0]["method"] == name).any() for panel in panels)
-        ]
+        names = [name for name in self._colours if all(name in set(panel[0]["method"]) for panel in panels)]
         columns = min(columns, len(panels))
         rows = -(-len(panels) // columns)
         jitter = np.random.default_rng(0)
@@ -106,14 +105,13 @@ class Charts:
                     axes.plot(own[column], heights, "o", ms=3.5, mew=0, alpha=0.65, color=self._colours[name])
                     mean = estimate(own[column], own["head"])
                     axes.plot([mean.mean] * 2, [place - 0.3, place + 0.3], color="black", lw=1.2)
-                    # An interval from two heads is so wide that it would flatten everything else.
-                    if mean.heads > 2:
+                    if mean.heads >= FEWEST_HEADS_SHOWN:
                         axes.plot([mean.ci_low, mean.ci_high], [place] * 2, color="black", lw=1)
                 if limit is not None:
                     axes.axvline(limit, **LIMIT_STYLE)
                 axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
                 axes.set_yticks(range(len(names)), map(short, names))
-                axes.xaxis.set_major_locator(MaxNLocator(4))
+                axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
                 axes.grid(axis="x", color="#EEEEEE")
             for axes in grid[len(panels) :]:
                 axes.remove()
@@ -203,8 +201,8 @@ class Charts:
         table = self._summary.region_summary
         regions = table[["label", "region"]].drop_duplicates().sort_values("label")
         means = table.set_index(["method", "label", "region"])["mean"]
-        columns = np.array_split(np.arange(len(regions)), 2 if len(regions) > 20 else 1)
-        with canvas(path, 1.2 + 0.165 * min(len(columns[0]), MOST_LABELLED_REGIONS)) as figure:
+        columns = np.split(np.arange(len(regions)), [len(regions) // 2] if len(regions) > 20 else [])
+        with canvas(path, 1.2 + 0.165 * min(len(columns[-1]), MOST_LABELLED_REGIONS)) as figure:
             for axes, places in zip(
                 figure.subplots(1, len(columns), sharex=True, squeeze=False)[0], columns, strict=True
             ):
@@ -234,16 +232,40 @@ class Charts:
         ]
         with canvas(path, 1.8 + 0.155 * min(len(table), MOST_LABELLED_REGIONS)) as figure:
             axes = figure.subplots()
-            shown = axes.imshow(table, cmap="RdBu_r", clim=(-HEAT_LIMIT_PCT, HEAT_LIMIT_PCT), aspect="auto")
-            axes.set(title=short(method, 60), facecolor="#888888")
+            scale = SymLogNorm(5, linscale=0.5, vmin=HEAT_TICKS_PCT[0], vmax=HEAT_TICKS_PCT[-1])
+            shown = axes.imshow(table, cmap="RdBu_r", norm=scale, aspect="auto")
+            for edge in np.cumsum([len(family) for family in FAMILIES[:-1]]):
+                axes.axvline(edge - 0.5, color="black", lw=0.6)
+            axes.set(title=short(method, 60), facecolor="#555555")
             axes.set_xticks(
-                range(len(FEATURES)), FEATURES, rotation=60, ha="right", rotation_mode="anchor", size=8
+                range(len(FEATURES)),
+                map(_feature_label, FEATURES),
+                rotation=60,
+                ha="right",
+                rotation_mode="anchor",
+                size=8,
             )
             _label_regions(axes, list(table.index))
-            figure.colorbar(shown, label="Mean error against TOF (%)", extend="both", shrink=0.7, pad=0.01)
+            figure.colorbar(
+                shown,
+                label="Mean error against TOF (%)",
+                extend="both",
+                ticks=HEAT_TICKS_PCT,
+                format="%g",
+                shrink=0.7,
+                pad=0.01,
+            )
 
 
 def _label_regions(axes: Axes, names: Sequence[str]) -> None:
     step = -(-len(names) // MOST_LABELLED_REGIONS)
     axes.set_yticks(range(0, len(names), step), [short(name, 34) for name in names[::step]], size=8)
     axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _feature_label(name: str) -> str:
+    """Abbreviations in capitals, as papers print them."""
+    words = (
+        word.upper() if len(word) <= 5 and word not in _PLAIN_WORDS else word for word in name.split("_")
+    )
+    return " ".join(words).replace("ML", "mL")

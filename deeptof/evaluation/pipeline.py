@@ -31,8 +31,8 @@ from deeptof.io.manifest import Manifest, Row, check_files
 
 FORMAT_VERSION = 1
 RECORD = "evaluation.json"
-MOST_THREADS = 4
-"""Each thread's SSIM holds about 15 copies of a volume."""
+MOST_THREADS = 6
+"""A thread scores one method of a subject, so more would be idle."""
 PACKAGES = (
     "numpy",
     "scipy",

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.metrics import structural_similarity
 
-from deeptof.evaluation.voxels import Spacing, bounding_box, grown
+from deeptof.evaluation.voxels import Spacing
 
 SSIM_WINDOW = 7
+SLAB_VOXELS = 750_000
 HISTOGRAM_BINS = 160
 
 
@@ -26,20 +27,20 @@ def gap_closed(mse: float, input_mse: float, floor_mse: float) -> float:
 
 def ssim(image: NDArray, reference: NDArray, mask: NDArray) -> tuple[float, float]:
     """scikit-image's SSIM with the reference's maximum as the range: in `mask`, and over the whole volume."""
-    half = SSIM_WINDOW // 2
-    # SSIM is exactly 1 wherever a window holds only zeros, so only the rest is computed.
-    box = grown(bounding_box((image != 0) | (reference != 0) | mask), SSIM_WINDOW - 1, image.shape)
-    peak = reference.max()
-    _, local = structural_similarity(
-        image[box] / peak, reference[box] / peak, win_size=SSIM_WINDOW, data_range=1.0, full=True
-    )
+    half, peak = SSIM_WINDOW // 2, reference.max()
+    local = np.empty(image.shape, np.float32)
+    # Overlapping slabs give the same map, and keep scikit-image's many temporary arrays small.
+    thickness = max(SLAB_VOXELS // image[0].size, SSIM_WINDOW)
+    for start in range(0, len(image), thickness):
+        first = max(min(start - half, len(image) - SSIM_WINDOW), 0)
+        slab = slice(first, start + thickness + half)
+        _, part = structural_similarity(
+            image[slab] / peak, reference[slab] / peak, win_size=SSIM_WINDOW, data_range=1.0, full=True
+        )
+        local[start : start + thickness] = part[start - first :][:thickness]
     # scikit-image leaves the volume's rim out of its mean.
-    inner = tuple(
-        slice(max(half - span.start, 0), size - half - span.start)
-        for span, size in zip(box, image.shape, strict=True)
-    )
-    loss = (1 - local[inner]).sum(dtype=np.float64) / np.prod(np.subtract(image.shape, 2 * half))
-    return float(local[mask[box]].mean(dtype=np.float64)), float(1 - loss)
+    inner = local[half:-half, half:-half, half:-half]
+    return float(local[mask].mean(dtype=np.float64)), float(inner.mean(dtype=np.float64))
 
 
 def sharpness(image: NDArray, reference: NDArray, mask: NDArray, voxel_mm: Spacing) -> float:

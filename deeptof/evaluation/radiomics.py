@@ -9,14 +9,15 @@ from deeptof.evaluation import texture
 from deeptof.evaluation.voxels import bounding_box
 
 VOLUMES = ("volume_ml", "volume_voxels")
-FEATURES = (
-    *("suv_mean", "suv_sd", "suv_max", "suv_q1", "suv_q2", "suv_q3", "tlg"),
-    *("kurtosis", "entropy_log10", "entropy_log2"),
-    *VOLUMES,
-    *texture.ZONES,
-    *texture.RUNS,
-    *texture.CO_OCCURRENCE,
+FAMILIES = (
+    ("suv_mean", "suv_sd", "suv_max", "suv_q1", "suv_q2", "suv_q3", "tlg"),
+    ("kurtosis", "entropy_log10", "entropy_log2"),
+    VOLUMES,
+    texture.ZONES,
+    texture.RUNS,
+    texture.CO_OCCURRENCE,
 )
+FEATURES = tuple(name for family in FAMILIES for name in family)
 
 
 class Regions:

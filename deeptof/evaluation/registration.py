@@ -15,6 +15,8 @@ from deeptof.phantoms.atlas import fdg_template
 
 WORKING_MM = 3.0
 SEED = 1
+NODS_DEGREES = (0, -30, 30)
+"""Where the search starts: heads lie in a scanner with the chin anywhere from raised to tucked in."""
 TRUSTED_CORRELATION = 0.7
 
 
@@ -50,63 +52,83 @@ class Registration:
 
 def register(image: Volume, mask: NDArray) -> Registration:
     """Fit the FDG template to a study: a similarity, an affine and then a smooth deformable transform."""
-    fixed, moving = _prepared(image, mask), _template()
+    fixed, moving = _prepared(image, mask, 1.5), _template()
     centred = sitk.CenteredTransformInitializer(
         fixed, moving, sitk.Similarity3DTransform(), sitk.CenteredTransformInitializerFilter.MOMENTS
     )
-    pose = sitk.Similarity3DTransform(centred)
-    _optimise(fixed, moving, pose, shrink=(4, 2))
+    poses = [sitk.Similarity3DTransform(centred) for _ in NODS_DEGREES]
+    for pose, nod in zip(poses, NODS_DEGREES, strict=True):
+        pose.SetRotation((1, 0, 0), np.radians(nod))
+    pose = min(poses, key=lambda pose: _optimise(fixed, moving, pose, shrink=3))
     affine = sitk.AffineTransform(pose.GetMatrix(), pose.GetTranslation(), pose.GetCenter())
-    _optimise(fixed, moving, affine, shrink=(2,))
+    _optimise(fixed, moving, affine, shrink=2)
 
+    aligned = sitk.Resample(moving, fixed, affine)
     demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
     demons.SetNumberOfIterations(30)
     demons.SetMaximumRMSError(0.0)
     demons.SetStandardDeviations(1.5)
-    field = demons.Execute(fixed, sitk.Resample(moving, fixed, affine))
+    field = demons.Execute(_blurred(fixed, 2.5), _blurred(aligned, 2.5))
+    demons.SetStandardDeviations(1.0)
+    field = demons.Execute(_local_contrast(fixed), _local_contrast(aligned), field)
     transform = sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(field)])
 
-    study, template = (
-        sitk.GetArrayFromImage(each) for each in (fixed, sitk.Resample(moving, fixed, transform))
-    )
+    pair = (fixed, sitk.Resample(moving, fixed, transform))
+    study, template = (sitk.GetArrayFromImage(image) for image in pair)
     brain = (study > 0.25) | (template > 0.25)
+    # Smoothed, so that noise and the folds of one head's cortex do not count against the fit.
+    study, template = (ndimage.gaussian_filter(image, 3.0 / WORKING_MM) for image in (study, template))
     return Registration(transform, float(np.corrcoef(study[brain], template[brain])[0, 1]))
 
 
-def _optimise(
-    fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform, shrink: tuple[int, ...]
-) -> None:
+def _blurred(image: sitk.Image, sigma_mm: float) -> sitk.Image:
+    return sitk.SmoothingRecursiveGaussian(image, sigma_mm)
+
+
+def _local_contrast(image: sitk.Image) -> sitk.Image:
+    """Each voxel against its neighbourhood's mean and SD.
+
+    Demons match brightness, so they would otherwise grow a nucleus that is brighter than the template's.
+    """
+    detail = image - _blurred(image, 5.0)
+    return detail / sitk.Sqrt(sitk.Abs(_blurred(detail * detail, 5.0)) + 0.05**2)
+
+
+def _optimise(fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform, shrink: int) -> float:
+    """Improve `transform` in place, on a grid `shrink` times coarser, and return the final cost."""
     method = sitk.ImageRegistrationMethod()
     # Sums split over threads would depend on the machine.
     method.SetNumberOfThreads(1)
     method.SetNumberOfWorkUnits(1)
     method.SetMetricAsCorrelation()
     method.SetMetricSamplingStrategy(method.REGULAR)
-    method.SetMetricSamplingPercentagePerLevel([min(1.0, factor**3 / 16) for factor in shrink], SEED)
+    method.SetMetricSamplingPercentage(0.5, SEED)
     method.SetInterpolator(sitk.sitkLinear)
     method.SetOptimizerAsRegularStepGradientDescent(
         learningRate=2.0, minStep=1e-3, numberOfIterations=100, gradientMagnitudeTolerance=1e-8
     )
     method.SetOptimizerScalesFromPhysicalShift()
-    method.SetShrinkFactorsPerLevel(shrink)
-    method.SetSmoothingSigmasPerLevel([factor * WORKING_MM / 2 for factor in shrink])
+    method.SetShrinkFactorsPerLevel([shrink])
+    method.SetSmoothingSigmasPerLevel([shrink * WORKING_MM / 2])
     method.SetInitialTransform(transform, inPlace=True)
     method.Execute(fixed, moving)
+    return method.GetMetricValue()
 
 
 @cache
 def _template() -> sitk.Image:
-    activity, _, _ = fdg_template()
-    return _prepared(activity, brain_mask(activity))
+    activity, _, mask = fdg_template()
+    # The template has no scanner blur of its own.
+    return _prepared(activity, mask.array, 2.5)
 
 
-def _prepared(image: Volume, mask: NDArray) -> sitk.Image:
+def _prepared(image: Volume, mask: NDArray, sigma_mm: float) -> sitk.Image:
     """The brain alone, with grey matter near 1 and lesions clipped, smoothed, on a coarse grid."""
     voxel_mm = image.grid.voxel_mm
     near = ndimage.maximum_filter(filled(mask, voxel_mm), 2 * voxels_within(4.0, voxel_mm) + 1)
-    scaled = (image.array / np.percentile(image.array[mask], 85)).clip(0, 1.2) * near
-    smooth = ndimage.gaussian_filter(scaled.astype(np.float32), 2.0 / np.asarray(voxel_mm))
-    box = grown(bounding_box(mask), voxels_within(18.0, voxel_mm), mask.shape)
+    scaled = (image.array / np.percentile(image.array[mask], 85)).clip(0, 2) * near
+    smooth = ndimage.gaussian_filter(scaled.astype(np.float32), sigma_mm / np.asarray(voxel_mm))
+    box = grown(bounding_box(mask), voxels_within(14.0, voxel_mm), mask.shape)
     brain = _to_itk(image.with_array(smooth))[box]
     size = np.ceil(np.multiply(brain.GetSize(), voxel_mm) / WORKING_MM).astype(int).tolist()
     return sitk.Resample(

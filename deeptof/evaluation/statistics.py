@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 ALPHA = 0.05
+FEWEST_HEADS_SHOWN = 3
+"""An interval from two heads is so wide that it would swamp a table or a plot."""
 
 
 @dataclass(frozen=True)

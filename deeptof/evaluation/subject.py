@@ -28,7 +28,7 @@ class Subject:
         if len({volume.unit, self.tof.unit} - {UNKNOWN_UNIT}) > 1:
             raise self.error(f"{name} is in {volume.unit} but tof is in {self.tof.unit}; convert both to SUV")
         array = np.ascontiguousarray(self._aligned(volume, name), np.float32)
-        if not np.isfinite(array.sum()):
+        if not np.isfinite(array).all():
             if not np.isfinite(array[self.mask]).all():
                 raise self.error(
                     f"{name} has NaN or infinite values inside the brain; supply a complete image"

@@ -146,6 +146,7 @@ def _agreement(cohort: Cohort) -> pd.DataFrame:
                 "region_difference": difference.mean,
                 "ci_low": difference.ci_low,
                 "ci_high": difference.ci_high,
+                "heads": difference.heads,
                 "lower_limit": difference.mean - 1.96 * difference.sd,
                 "upper_limit": difference.mean + 1.96 * difference.sd,
                 "region_bias_pct": rows["bias_pct"].mean(),

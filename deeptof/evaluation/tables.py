@@ -8,6 +8,7 @@ import pandas as pd
 
 from deeptof.evaluation.cohort import CENTRED, OFF_CENTRE, Cohort
 from deeptof.evaluation.radiomics import VOLUMES
+from deeptof.evaluation.statistics import FEWEST_HEADS_SHOWN
 from deeptof.evaluation.summary import ALL, Summary
 from deeptof.evaluation.verdict import format_p
 
@@ -39,8 +40,9 @@ def number(value: float, style: str) -> str:
 def _cell(row: pd.Series, style: str, scale: float = 1, mean: str = "mean") -> Cell:
     """mean ± SD, above the interval."""
     value, sd, low, high = (scale * float(row[name]) for name in (mean, "sd", "ci_low", "ci_high"))
-    text = number(value, style) + (f" ± {number(sd, style.lstrip('+'))}" if np.isfinite(sd) else "")
-    return Cell(text, f"{number(low, style)} to {number(high, style)}" if np.isfinite(low) else "")
+    has_interval = high > low and row["heads"] >= FEWEST_HEADS_SHOWN
+    text = number(value, style) + (f" ± {number(sd, style.lstrip('+'))}" if sd > 0 else "")
+    return Cell(text, f"{number(low, style)} to {number(high, style)}" if has_interval else "")
 
 
 class Tables:

@@ -76,5 +76,5 @@ def write_subject(folder, name, split, seed, arrays=None, unit=SUV, **cells):
 
 
 def save(rows, name="manifest.csv"):
-    write_manifest(rows, rows[0].folder / name)
+    write_manifest(rows, rows[0].folder / name, overwrite=True)
     return rows[0].folder / name

@@ -1,0 +1,73 @@
+"""Time the scoring of a subject beside its simulation, and watch memory as the cohort grows.
+
+    python scripts/benchmark_evaluation.py [--copies N]
+
+Each command runs as a user would run it. A cost per subject is the difference between a larger and a smaller
+run, which leaves out start-up and the figures. Five methods are scored, none of which needs a network.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from deeptof.io.manifest import read_manifest, write_manifest
+
+PROGRAM = """
+import sys
+from deeptof.cli.main import main
+from deeptof.models import store
+store.bundled_models = dict
+main()
+"""
+"""The command without its bundled models, whose predictions are not part of the scoring."""
+
+
+def cost(*arguments: object) -> np.ndarray:
+    """Seconds, CPU seconds and peak megabytes of one command."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-c", PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL
+    ) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"deeptof {arguments[0]} failed")
+    return np.array([time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--copies", type=int, default=20, help="test subjects in the larger evaluation")
+    copies = parser.parse_args().copies
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        one, two = (cost("simulate", folder / str(count), "--subjects", count) for count in (1, 2))
+        train, test = read_manifest(folder / "2/manifest.csv").rows
+        runs = []
+        # The first run may have to compile the kernels.
+        for number, count in enumerate((1, 2, copies)):
+            cells = {**test.cells, "other": test.cells["non_tof_long"]}
+            rows = [replace(test, subject=f"copy {copy}", split="test", cells=cells) for copy in range(count)]
+            manifest = folder / f"2/run_{number}.csv"
+            write_manifest([replace(train, split="train"), *rows], manifest)
+            runs.append(cost("evaluate", manifest, folder / f"report_{number}", "--prediction", "other"))
+    _, small, large = runs
+    for label, (seconds, cpu_s, _) in {
+        "simulating": two - one,
+        "scoring": (large - small) / (copies - 2),
+    }.items():
+        print(f"{label} a subject: {seconds:.1f} s ({cpu_s:.1f} CPU s)")
+    for count, (seconds, _, peak_mb) in ((2, small), (copies, large)):
+        print(f"evaluating {count} subjects: {seconds:.0f} s, {peak_mb:.0f} MB at most")
+
+
+if __name__ == "__main__":
+    main()

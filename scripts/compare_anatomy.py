@@ -1,4 +1,4 @@
-"""Compare generated heads with FreeSurfer-numbered label maps: volumes, cortex, and detail in the activity."""
+"""Compare generated heads with FreeSurfer-numbered label maps: volumes, cortex, and the spectrum."""
 
 import argparse
 from pathlib import Path

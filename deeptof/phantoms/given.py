@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from deeptof.core.errors import InputError
 from deeptof.core.volume import Grid, Volume
 from deeptof.phantoms import align, lattice, skull, tissues
-from deeptof.phantoms.atlas import PER_SIDE, WHITE_MATTER
+from deeptof.phantoms.atlas import CEREBELLUM, PER_SIDE, WHITE_MATTER
 from deeptof.phantoms.measured import measured_anatomy
 from deeptof.phantoms.settings import AnatomyKind, UptakeSettings
 from deeptof.phantoms.template import GRID, on_side, template
@@ -15,6 +15,10 @@ from deeptof.phantoms.tissues import Anatomy
 from deeptof.phantoms.uptake import tissue_suv
 
 LARGEST_HEAD_MM = 420
+FLAT_SHARE = 0.3
+"""Of the voxels of a label map, more than this equal their neighbour, even at 3 mm."""
+CEREBELLUM_MNI_MM = (0, -62, -35)
+CEREBELLUM_TOLERANCE_MM = 30
 
 
 def given_anatomy(volume: Volume, kind: AnatomyKind, rng: np.random.Generator) -> tuple[Anatomy, dict]:
@@ -42,18 +46,19 @@ def recognise(array: NDArray) -> AnatomyKind:
     """
     rows = array[::2, ::2]
     inside = rows[:, :, 1:] > 0
-    if not inside.any() or not np.array_equal(rows, np.rint(rows)):
-        return "activity"
     values = rows[:, :, 1:][inside]
-    _, counts = np.unique(values, return_counts=True)
-    flat = np.mean(values == rows[:, :, :-1][inside])
-    if flat > 0.4 and _has_cerebrum(values):
+    whole = values == np.rint(values)
+    flat = whole & (values == rows[:, :, :-1][inside])
+    if flat.sum() <= FLAT_SHARE * len(values):
+        return "activity"
+    if _has_cerebrum(values[whole]):
         return "labels"
-    if flat < 0.4 or (len(counts) > 200 and counts.max() < 0.1 * len(values)):
+    _, counts = np.unique(values, return_counts=True)
+    if len(counts) > 200 and counts.max() < 0.1 * len(values):
         return "activity"
     raise InputError(
         "the anatomy holds patches of whole numbers, but not FreeSurfer's for cortex and white matter: "
-        "renumber a label map, or set anatomy_kind to activity if it is a PET image"
+        "renumber a label map, or set phantom.anatomy_kind=activity if it is a PET image"
     )
 
 
@@ -85,6 +90,7 @@ def _from_labels(array: NDArray, affine: NDArray, rng: np.random.Generator) -> t
     align.check_brain_size(brain)
     to_mni, correlation = align.to_template(uptake, brain, coarse_affine)
     _name_cortex(labels, np.linalg.inv(GRID.affine) @ to_mni @ affine)
+    _check_orientation(labels[::3, ::3, ::3], lattice.rebased(to_mni @ affine, [0, 0, 0], 3))
 
     record = {"template_correlation": correlation}
     if skull.has_head(labels):
@@ -99,6 +105,21 @@ def _name_cortex(labels: NDArray[np.uint8], to_template: NDArray) -> None:
     index = np.rint(apply_affine(to_template, np.transpose(unnamed))).astype(int)
     parcels = template().parcels[*np.clip(index, 0, np.subtract(GRID.shape, 1)).T]
     labels[unnamed] = on_side(parcels, labels[unnamed] == tissues.UNNAMED_RIGHT_CORTEX)
+
+
+def _check_orientation(labels: NDArray[np.uint8], to_mni: NDArray) -> None:
+    """A brain is round enough to be aligned back to front, but its own labels then show that."""
+    left = apply_affine(to_mni, np.argwhere((labels > 0) & (labels <= PER_SIDE)))
+    cerebellum = apply_affine(to_mni, np.argwhere(labels == CEREBELLUM))
+    if (
+        cerebellum.size
+        and np.linalg.norm(cerebellum.mean(axis=0) - CEREBELLUM_MNI_MM) > CEREBELLUM_TOLERANCE_MM
+    ):
+        raise InputError("the label map's cerebellum is out of place: correct the orientation in its header")
+    if left[:, 0].mean() > 0:
+        raise InputError(
+            "the label map's left labels lie on the right: correct the orientation in its header"
+        )
 
 
 def _at_1mm(labels: NDArray[np.uint8], affine: NDArray) -> tuple[NDArray[np.uint8], NDArray]:

@@ -12,7 +12,7 @@ Box = tuple[slice, ...]
 
 def bounding_box(mask: NDArray, margin: int = 0) -> Box:
     """The smallest box around a mask that is not empty, widened by `margin` where there is room."""
-    footprint = mask.any(axis=2)
+    footprint = np.asarray(mask.any(axis=2))
     filled = map(np.flatnonzero, (footprint.any(axis=1), footprint.any(axis=0), mask.any(axis=(0, 1))))
     return tuple(
         slice(max(int(used[0]) - margin, 0), min(int(used[-1]) + 1 + margin, size))

@@ -19,6 +19,8 @@ HOT_BRAIN_SHARE = 0.85
 COLD_BRAIN_SHARE = 0.6
 COLD_CORTEX_SHARE = 0.3
 CANDIDATES, ROUNDS = 32, 150
+STRICT_ROUNDS, THIN_CORTEX_LENIENCE = 75, 0.6
+"""A thin, atrophic cortex fills no sphere as a healthy one does, so later rounds ask less of a defect."""
 
 _CUBE = np.indices((9, 9, 9)).reshape(3, -1).T / 4 - 1
 _BALL = _CUBE[np.linalg.norm(_CUBE, axis=1) <= 1]
@@ -49,10 +51,10 @@ def draw_lesions(
         else:
             diameter_mm = rng.uniform(settings.cold_min_mm, settings.cold_max_mm)
             contrast = 0.0, settings.cold_fraction
-        for _ in range(ROUNDS):
+        for attempt in range(ROUNDS):
             centres = rng.choice(nodes_mm, CANDIDATES) + rng.uniform(-1.5, 1.5, (CANDIDATES, 3))
             around = placement.labels_at(anatomy.labels, centres[:, None] + _BALL * diameter_mm / 2)
-            fits = _fits(around, hot=label > 0)
+            fits = _fits(around, label > 0, 1 if attempt < STRICT_ROUNDS else THIN_CORTEX_LENIENCE)
             for other in lesions:
                 apart_mm = np.linalg.norm(centres - other.centre_mm, axis=1)
                 fits &= apart_mm >= (diameter_mm + other.diameter_mm) / 2 + GAP_MM
@@ -67,7 +69,7 @@ def draw_lesions(
     return lesions
 
 
-def _fits(around: NDArray[np.uint8], hot: bool) -> NDArray[np.bool_]:
+def _fits(around: NDArray[np.uint8], hot: bool, lenience: float) -> NDArray[np.bool_]:
     """Which spheres lie well, given the tissue at each one's `_BALL` of points."""
     centre = around[:, len(_BALL) // 2]
     inside = ~_IS_OUTSIDE[around].any(axis=1)
@@ -75,7 +77,8 @@ def _fits(around: NDArray[np.uint8], hot: bool) -> NDArray[np.bool_]:
     if hot:
         return inside & tissues.IS_BRAIN[centre] & (brain >= HOT_BRAIN_SHARE)
     cortex = tissues.IS_CORTEX[around].mean(axis=1)
-    return inside & tissues.IS_CORTEX[centre] & (brain >= COLD_BRAIN_SHARE) & (cortex >= COLD_CORTEX_SHARE)
+    filled = (brain >= lenience * COLD_BRAIN_SHARE) & (cortex >= lenience * COLD_CORTEX_SHARE)
+    return inside & tissues.IS_CORTEX[centre] & filled
 
 
 def paint(lesions: list[Lesion], activity: NDArray, mask: NDArray[np.bool_], grid: Grid) -> NDArray[np.int16]:

@@ -51,7 +51,7 @@ def measured_anatomy(image: Volume, rng: np.random.Generator) -> tuple[Anatomy, 
 def find_brain(image: Volume) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray]:
     """The uptake around the brain, a rough mask of it, and their affine, on the lattice for alignment."""
     voxel_mm = np.array(image.grid.voxel_mm)
-    size_mm = image.grid.shape * voxel_mm
+    size_mm = voxel_mm * image.grid.shape
     if size_mm.max() > LONGEST_IMAGE_MM:
         raise InputError(f"the anatomy is {size_mm.max():.0f} mm long: correct the voxel size in its header")
     affine = lattice.rebased(image.grid.affine, -8 / voxel_mm, 2 / voxel_mm)
@@ -118,9 +118,9 @@ def _fit_outline(labels: NDArray[np.uint8], suv: NDArray[np.float32], mean_suv: 
     active = ndimage.gaussian_filter(lattice.halve(suv), 1.0) > 0.6 * scalp_suv
     outline = lattice.closed(lattice.largest_part(active) | lattice.near(brain, 5), 3)
     shown = fine(ndimage.binary_fill_holes(outline)) > 0.5
-    neck = int(np.argmax(shown.sum(axis=(0, 1)) > NECK_SECTION_MM2))
+    neck = int(np.argmax(shown.sum(axis=(0, 1)) > NECK_SECTION_MM2)) + skull.NECK_JOIN_MM
     head = shown.copy()
-    head[:, :, :neck] |= shown[:, :, neck, None]
+    head[:, :, :neck] |= ndimage.binary_fill_holes(shown[:, :, neck])[:, :, None]
     cavities = fine(lattice.closed(lattice.halve(labels != AIR) > 0.5, 8)) > 0.99
     labels[head & (labels == AIR) & ~cavities] = SOFT
     labels[~head] = AIR

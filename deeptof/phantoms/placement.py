@@ -87,7 +87,7 @@ def place(anatomy: Anatomy, size: float, warp: NDArray[np.float32], pose: NDArra
 def sample_offsets(grid: Grid, step_mm: float, most: int) -> NDArray[np.float64]:
     """Evenly spread points of a voxel, shape (n, 3), in voxels from its centre."""
     counts = np.minimum(np.ceil(np.divide(grid.voxel_mm, step_mm)), most).astype(int)
-    return (np.indices(counts).reshape(3, -1).T + 0.5) / counts - 0.5
+    return (np.indices(counts.tolist()).reshape(3, -1).T + 0.5) / counts - 0.5
 
 
 def render(
@@ -96,7 +96,7 @@ def render(
     gain: NDArray[np.float32],
     placement: Placement,
     grid: Grid,
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.uint8]]:
+) -> tuple[NDArray, NDArray, NDArray]:
     """Each voxel's mean of `suv` times the smooth `gain`, its mean attenuation, and its tissue code.
 
     The code is the commonest brain tissue if half of the voxel is brain, else ventricle if half is, else 0.
@@ -105,14 +105,12 @@ def render(
     offsets = sample_offsets(grid, SAMPLE_STEP_MM, MOST_SAMPLES_PER_AXIS) @ to_index[:3, :3].T
     fields = np.stack([*placement.warp, gain], axis=-1, dtype=np.float32)
     reach = float(np.abs(offsets).max() + np.abs(placement.warp).max() + 1)
-    result = (
-        np.zeros(grid.shape, np.float32),
-        np.zeros(grid.shape, np.float32),
-        np.zeros(grid.shape, np.uint8),
-    )
-    arrays = (np.ascontiguousarray(array) for array in (labels, suv, fields, to_index, offsets))
-    _render(*arrays, reach, tissues.ATTENUATION_PER_MM, tissues.IS_BRAIN, *result)
-    return result
+    activity, attenuation, codes = (np.zeros(grid.shape, kind) for kind in (np.float32, np.float32, np.uint8))
+    # One memory layout, so that the kernel is compiled once.
+    labels, suv, fields, offsets = map(np.ascontiguousarray, (labels, suv, fields, offsets))
+    tables = tissues.ATTENUATION_PER_MM, tissues.IS_BRAIN
+    _render(labels, suv, fields, to_index, offsets, reach, *tables, activity, attenuation, codes)
+    return activity, attenuation, codes
 
 
 @numba.njit(cache=True, inline="always")

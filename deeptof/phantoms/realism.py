@@ -1,5 +1,6 @@
 """Figures by which simulated heads are compared with real ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -18,6 +19,7 @@ from deeptof.phantoms.uptake import tissue_suv
 
 WAVELENGTHS_MM = (48, 24, 16, 12, 8, 6, 4)
 FWHMS_MM = range(4, 17)
+TYPICAL_FWHM_MM = 8.0
 SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
 REGION_GROUPS = {
     "Frontal": both_sides(
@@ -82,19 +84,25 @@ def describe(head: Anatomy) -> dict[str, float]:
     return {name: float(value) for name, value in figures.items()}
 
 
-def compare_uptake(real: Volume, subjects: int, rng: np.random.Generator) -> UptakeComparison:
-    """Compare a real healthy FDG image with the mean of generated healthy heads, blurred to match it.
+def compare_uptake(
+    real: Volume, anatomies: Iterable[Volume | None], uptake: UptakeSettings, rng: np.random.Generator
+) -> UptakeComparison:
+    """Compare a real healthy FDG image with the mean of heads without lesions, blurred to match it.
 
-    Every image is aligned to the template in the same way, and measured in the template's regions.
+    There is one head for each of `anatomies`, where None is a generated one. Every image is aligned to the
+    template in the same way, and measured in the template's regions.
     """
     _, regions, mask = fdg_template()
     # The margin holds the brain's edge, which tells the blur, and the scalp that spills into it.
     labels, brain = (np.pad(volume.array[::2, ::2, ::2], 10) for volume in (regions, mask))
     mni = Grid(labels.shape, lattice.rebased(regions.grid.affine, [-20] * 3, 2))
-    healthy = PhantomSettings(lesions=LesionSettings(hot_count=0, cold_count=0))
+    healthy = PhantomSettings(uptake=uptake, lesions=LesionSettings(hot_count=0, cold_count=0))
     scanner = Grid.centred((120, 120, 110), (2, 2, 2))
-    total = sum(_in_mni(make_phantom(healthy, scanner, rng).activity, mni) for _ in range(subjects))
-    measured = _in_mni(real.to_ras(), mni)
+    total = sum(
+        _in_mni(make_phantom(healthy, scanner, rng, head).activity, mni, TYPICAL_FWHM_MM)
+        for head in anatomies
+    )
+    measured = _in_mni(real.to_ras(), mni, 0)
 
     around = lattice.near(brain, 3)
     blurred = {fwhm: ndimage.gaussian_filter(total, fwhm * SIGMA_PER_FWHM / 2) for fwhm in FWHMS_MM}
@@ -110,7 +118,9 @@ def compare_uptake(real: Volume, subjects: int, rng: np.random.Generator) -> Upt
     return UptakeComparison(ratios(measured), ratios(blurred[best]), best, float(correlations[best]))
 
 
-def _in_mni(image: Volume, mni: Grid) -> NDArray[np.float32]:
-    to_mni, _ = align.to_template(*find_brain(image))
+def _in_mni(image: Volume, mni: Grid, fwhm_mm: float) -> NDArray[np.float32]:
+    """Blur changes the best fit a little, so a sharp image is aligned as it would look at `fwhm_mm`."""
+    seen = ndimage.gaussian_filter(image.array, fwhm_mm * SIGMA_PER_FWHM / np.array(image.grid.voxel_mm))
+    to_mni, _ = align.to_template(*find_brain(image.with_array(seen)))
     to_index = np.linalg.inv(to_mni @ image.grid.affine) @ mni.affine
     return ndimage.affine_transform(image.array, to_index, output_shape=mni.shape, order=1)

@@ -65,7 +65,7 @@ def scale_ventricles(labels: NDArray[np.uint8], factor: float) -> None:
     # A voxel becomes ventricle once the strength of the push exceeds this.
     strengths = lattice.double(distance_mm)[moved] / push[moved]
     strength = np.quantile(strengths, min(change / len(strengths), 0.5))
-    outwards = np.gradient(_smooth(distance_mm, 1.5), np.float32(2))
+    outwards = np.array(np.gradient(_smooth(distance_mm, 1.5), np.float32(2)))
     source = [
         np.clip(np.rint(index - strength * push[moved] * lattice.double(slope)[moved]), 0, size - 1).astype(
             int

@@ -110,6 +110,5 @@ def _ellipsoid(
     i, j, k = np.ix_(
         *(np.arange(a - m, b - m - 0.5, dtype=np.float32) for a, b, m in zip(first, end, middle, strict=True))
     )
-    return tuple(map(slice, first, end)), sum(
-        (a * i + b * j + c * k) ** 2 for a, b, c in to_ball
-    ) < np.float32(1)
+    squared = sum((a * i + b * j + c * k) ** 2 for a, b, c in to_ball)
+    return tuple(map(slice, first, end)), np.asarray(squared) < 1

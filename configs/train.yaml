@@ -29,7 +29,7 @@ data:
   paired: true                # false draws non-TOF and TOF patches from unrelated studies
   holdout: 0.083              # the share of heads to validate on if the manifest has no val pairs
   voxel_mm: null              # the network's voxels; null: the cohort's median
-  patch: [32, 32, 32]
+  patch: [40, 40, 40]
   batch_size: 4               # over all devices together
   centres: {other: 0.05, brain: 0.75, lesion: 0.2}   # how often a patch is drawn near each
   weights: {other: 0.3, brain: 1.0, lesion: 1.0}     # of the paired loss; lesion includes a 2-voxel rim
@@ -39,6 +39,7 @@ data:
 loss:
   paired: 1.0
   paired_distance: l2         # or l1
+  peak: 0.0                   # the squared relative error of each hot lesion's maximum against tof
   adversarial: 0.0
   adversarial_distance: l2    # from the labels 0 and 1
   cycle: 0.0                  # L1
@@ -48,11 +49,11 @@ loss:
 
 optimiser:
   name: muon                  # or adam; discriminators always use adam
-  learning_rate: 3.0e-3
+  learning_rate: 5.0e-3
   final_learning_rate: 1.0e-7 # reached in a straight line at the end of the budget
   discriminator_learning_rate: 4.0e-4
   betas: [0.9, 0.99]
-  weight_decay: 0.02
+  weight_decay: 0.1
   warmup: 0.03                # the share of the budget
   max_gradient_norm: 1.0      # null for no clipping
   ema_decay: 0.995            # of the weights that are validated and kept; 0 for no averaging

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -27,6 +29,7 @@ LABEL_COLUMNS = ("mask", "lesions")
 BRAIN, NEAR_LESION = 1, 2
 """Bits of the array `zones`."""
 
+_ARRAYS_FILE = "arrays.bin"
 _BRAIN_WITHOUT_MASK = 0.3
 _LESION_RIM_VOXELS = 2
 _CENTRES = 4096
@@ -55,10 +58,14 @@ class CachedStudy:
     """Each image column's highest voxel, in `unit`."""
     errors: dict[str, float]
     """Each image column's RMS difference from the first, in the brain, over the level."""
+    layout: dict[str, dict[str, Any]]
+    """Where each array lies in the study's one file. Opening an .npy file for each costs more than a patch."""
 
-    def array(self, name: str) -> NDArray:
-        """A memory map of an image column, `maps`, `zones`, `lesions`, or a list of patch centres."""
-        return np.load(self.folder / f"{name}.npy", mmap_mode="r")
+    def open(self) -> dict[str, NDArray]:
+        """Memory maps of each image column, `maps`, `zones`, `lesions`, and the lists of patch centres."""
+        with (self.folder / _ARRAYS_FILE).open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return {name: np.ndarray(buffer=content, **place) for name, place in self.layout.items()}
 
 
 def digest_files(files: Mapping[str, Path]) -> str:
@@ -86,15 +93,29 @@ def cached_study(files: Mapping[str, Path], digest: str, recipe: Recipe, cache: 
         try:
             with staged(folder) as draft:
                 draft.mkdir()
-                (draft / "study.json").write_text(json.dumps(facts))
-                for name, array in arrays.items():
-                    # In Fortran order an axial slice is one read.
-                    np.save(draft / name, np.asarray(array, order="F" if recipe.slice_voxels else "C"))
+                # In Fortran order an axial slice is one read.
+                layout = _write_arrays(arrays, draft / _ARRAYS_FILE, "F" if recipe.slice_voxels else "C")
+                (draft / "study.json").write_text(json.dumps(facts | {"layout": layout}))
         except (InputError, OSError):
             # Another job of a sweep may have finished the same study first.
             if not folder.is_dir():
                 raise
     return CachedStudy(folder, **json.loads((folder / "study.json").read_text()))
+
+
+def _write_arrays(arrays: Mapping[str, NDArray], path: Path, order: Literal["C", "F"]) -> dict[str, Any]:
+    layout = {}
+    with path.open("wb") as file:
+        for name, array in arrays.items():
+            layout[name] = {
+                "shape": array.shape,
+                "dtype": array.dtype.str,
+                "offset": file.tell(),
+                "order": order,
+            }
+            file.write(array.tobytes(order))
+            file.write(bytes(-file.tell() % 64))
+    return layout
 
 
 def _prepare_row(files: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, NDArray], dict[str, object]]:

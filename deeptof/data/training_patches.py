@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from deeptof.data.training_cache import BRAIN, NEAR_LESION, CachedStudy
-from deeptof.data.training_cohort import SOURCE, Cohort, DataSettings, Zones
+from deeptof.data.training_cohort import REFERENCE, SOURCE, Cohort, DataSettings, Zones
 from deeptof.models.card import Normalisation
 from deeptof.models.context import Context
 from deeptof.models.preparation import network_scale
@@ -28,21 +28,22 @@ class RandFocusedCrop(Randomizable, Transform):
     def __init__(self, patch: Sequence[int], centres: Zones, columns: Sequence[str]) -> None:
         self.patch, self.centres, self.names = np.array(patch), centres, [*columns, "maps", "zones"]
 
-    def _corner(self, study: CachedStudy) -> NDArray:
-        lesions, room = study.array("lesion_centres"), np.maximum(study.shape - self.patch, 0)
+    def _corner(self, whole: dict[str, NDArray]) -> NDArray:
+        lesions, room = whole["lesion_centres"], np.maximum(whole["zones"].shape - self.patch, 0)
         shares = np.array([self.centres.other, self.centres.brain, self.centres.lesion * bool(len(lesions))])
         zone = self.R.choice(3, p=shares / shares.sum())
         if zone == 0:
             return self.R.randint(room + 1)
-        points = study.array("brain_centres") if zone == 1 else lesions
+        points = whole["brain_centres"] if zone == 1 else lesions
         # Off centre, so that the network cannot learn where in a patch a lesion is.
         place = self.patch // 4 + self.R.randint(np.maximum(self.patch // 2, 1))
         return np.clip(points[self.R.randint(len(points))] - place, 0, room)
 
     def __call__(self, study: CachedStudy) -> Sample:
-        corner = self._corner(study)
+        whole = study.open()
+        corner = self._corner(whole)
         box = tuple(map(slice, corner, corner + self.patch))
-        arrays = {name: study.array(name)[..., *box] for name in self.names}
+        arrays = {name: whole[name][..., *box] for name in self.names}
         if (missing := np.maximum(self.patch - study.shape, 0)).any():
             margins = [(0, 0), *((0, length) for length in missing)]
             arrays = {name: np.pad(array, margins[-array.ndim :]) for name, array in arrays.items()}
@@ -75,6 +76,8 @@ class ToNetworkInput(Transform):
         result: Sample = {role: (arrays[column] * scale)[None] for role, column in self.roles.items()}
         context = Context(torch.from_numpy(arrays["maps"].copy()), torch.tensor(study.descriptors))
         result[f"{next(iter(self.roles))}_context"] = context
+        if "lesions" in arrays:
+            result["spots"] = np.maximum(arrays["lesions"], 0)[None]
         if self.settings.paired:
             result["weight"] = self.zone_weights.take(arrays["zones"])[None]
             error = max(study.errors[self.settings.target], _LEAST_ERROR) * scale
@@ -105,15 +108,19 @@ class PatchBatches(torch.utils.data.Dataset):
         settings: DataSettings,
         normalisation: Normalisation,
         seed: int,
+        with_spots: bool = False,
         rank: int = 0,
         processes: int = 1,
     ) -> None:
         self.batch_size = settings.batch_size
         self.places = range(rank, settings.batch_size, processes)
         source, target = {"source": SOURCE}, {"target": settings.target}
+        if with_spots:
+            # Noise lifts a maximum, so it is the measured TOF image's that counts, whatever the target.
+            target["spot_reference"] = REFERENCE
         self.streams = []
         for number, roles in enumerate([source | target] if settings.paired else [source, target]):
-            columns = list(roles.values())
+            columns = [*roles.values(), *(["lesions"] if with_spots else [])]
             transforms = [
                 RandFocusedCrop(settings.patch, settings.centres, columns),
                 RandMirror(settings.flips),

@@ -55,7 +55,7 @@ class _Block(nn.Module):
         self.second = nn.Conv3d(width, width, 3, padding=1)
 
     def forward(self, features: Tensor, gain: Tensor | None) -> Tensor:
-        hidden = functional.relu(self.first(features), inplace=True)
+        hidden = functional.silu(self.first(features))
         return features + self.second(hidden if gain is None else hidden * gain)
 
 

@@ -12,7 +12,14 @@ from deeptof import __version__
 from deeptof.core.errors import InputError
 from deeptof.core.volume import SUV, UNKNOWN_UNIT
 from deeptof.data.training_cache import Recipe
-from deeptof.data.training_cohort import SOURCE, Cohort, Selection, prepare_cohort, typical_voxel_mm
+from deeptof.data.training_cohort import (
+    REFERENCE,
+    SOURCE,
+    Cohort,
+    Selection,
+    prepare_cohort,
+    typical_voxel_mm,
+)
 from deeptof.data.training_patches import PatchBatches, steps_per_epoch
 from deeptof.io.manifest import Row
 from deeptof.models.card import Architecture, CompactSettings, Domain, ModelCard, Provenance, SimulatedSubject
@@ -106,8 +113,9 @@ class ImageTask:
 
     def batches(self, rank: int, processes: int) -> PatchBatches:
         settings = self.settings
+        data, with_spots = settings.data, settings.loss.peak > 0
         return PatchBatches(
-            self.cohort, settings.data, self.card.normalisation, settings.seed, rank, processes
+            self.cohort, data, self.card.normalisation, settings.seed, with_spots, rank, processes
         )
 
     def validator(self) -> ImageValidator:
@@ -124,7 +132,13 @@ class ImageTask:
 def prepare_task(
     settings: TrainSettings, selection: Selection, digests: list[str], start: Start | None, cache: Path
 ) -> ImageTask:
-    normalisation = settings.normalisation
+    normalisation, rows = settings.normalisation, selection.train
+    if settings.loss.peak and not (
+        all(REFERENCE in row.cells for row in rows) and any("lesions" in row.cells for row in rows)
+    ):
+        raise InputError(
+            "loss.peak needs the manifest's tof and lesions columns; fill them in or set it to 0"
+        )
     recipe = Recipe(
         settings.data.voxel_mm or typical_voxel_mm(selection),
         normalisation.slice_voxels,

@@ -52,12 +52,24 @@ def distance(kind: Distance, difference: Tensor) -> Tensor:
     return difference.abs() if kind == "l1" else difference.square()
 
 
+def peak_error(made: Tensor, reference: Tensor, spots: Tensor) -> Tensor:
+    """The squared relative error of each numbered spot's maximum, summed, for each sample on average."""
+    inside = spots.nonzero(as_tuple=True)
+    numbers, members = (spots[inside].long() * len(spots) + inside[0]).unique(return_inverse=True)
+    ours, theirs = (
+        image.new_zeros(len(numbers)).scatter_reduce(0, members, image[inside], "amax")
+        for image in (made, reference)
+    )
+    return ((ours - theirs) / theirs.where(theirs > 0, torch.inf)).square().sum() / len(spots)
+
+
 class CycleGan(LightningModule):
     """Trains `generator` from the source domain to the target domain; `average` is the result.
 
     A batch holds `source`, `target` and `source_context`, which generators take as their second argument.
     An unpaired batch adds `target_context`. A paired one adds `weight`, for each element's loss, and
-    `error_size`, the unit in which each sample's error is counted.
+    `error_size`, the unit in which each sample's error is counted. The peak loss also takes `spots`, a
+    label map, and `spot_reference`.
     """
 
     def __init__(
@@ -109,7 +121,7 @@ class CycleGan(LightningModule):
         parts = [(settings.name, self.generators.parameters(), settings.learning_rate)]
         if self.discriminators:
             parts.append(("adam", self.discriminators.parameters(), settings.discriminator_learning_rate))
-        optimisers = [build_optimiser(*part, settings) for part in parts]
+        optimisers = [build_optimiser(*part, settings, self.use_bfloat16) for part in parts]
         for optimiser, state in zip(optimisers, self._saved_optimisers, strict=False):
             optimiser.load_state_dict(state)
         self._saved_optimisers = []
@@ -157,6 +169,8 @@ class CycleGan(LightningModule):
             if settings.paired:
                 error = distance(settings.paired_distance, (made - batch[end]) / batch["error_size"])
                 losses[f"paired/{end}"] = (batch["weight"] * error).mean()
+            if settings.peak and end == "target":
+                losses["peak/target"] = peak_error(made, batch["spot_reference"], batch["spots"])
             if with_gan and settings.cycle:
                 back = self.generators[start](made, contexts[start])
                 losses[f"cycle/{start}"] = (back - batch[start]).abs().mean()

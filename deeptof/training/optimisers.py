@@ -39,6 +39,10 @@ class Muon(torch.optim.AdamW):
     detail, are learned as fast as strong ones. torch.optim.Muon takes only 2D parameters.
     """
 
+    def __init__(self, groups: list[dict[str, Any]], bfloat16: bool, **options: Any) -> None:
+        super().__init__(groups, **options)
+        self.working_type = torch.bfloat16 if bfloat16 else torch.float32
+
     def step(self, closure: Any = None) -> None:
         with torch.enable_grad():
             if closure is not None:
@@ -57,7 +61,7 @@ class Muon(torch.optim.AdamW):
         if not state:
             state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(kernel))
         state["momentum"].lerp_(kernel.grad, 1 - beta)
-        update = _orthogonalised(kernel.grad.lerp(state["momentum"], beta).flatten(1))
+        update = _orthogonalised(kernel.grad.lerp(state["momentum"], beta).flatten(1).to(self.working_type))
         # This gives the update the size of a typical Adam step, so that one learning rate serves both.
         size = 0.2 * max(update.shape) ** 0.5
         kernel.mul_(1 - group["lr"] * group["weight_decay"])
@@ -77,8 +81,13 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def build_optimiser(
-    name: str, parameters: Iterable[nn.Parameter], rate: float, settings: OptimiserSettings
+    name: str, parameters: Iterable[nn.Parameter], rate: float, settings: OptimiserSettings, bfloat16: bool
 ) -> torch.optim.Optimizer:
-    kind = Muon if name == "muon" else torch.optim.AdamW
     group = {"params": list(parameters), "peak_lr": rate}
-    return kind([group], rate, settings.betas, weight_decay=settings.weight_decay, foreach=True)
+    options: dict[str, Any] = {
+        "lr": rate,
+        "betas": settings.betas,
+        "weight_decay": settings.weight_decay,
+        "foreach": True,
+    }
+    return Muon([group], bfloat16, **options) if name == "muon" else torch.optim.AdamW([group], **options)

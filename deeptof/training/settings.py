@@ -19,6 +19,7 @@ Distance = Literal["l1", "l2"]
 class LossSettings(Settings):
     paired: Weight
     paired_distance: Distance
+    peak: Weight
     adversarial: Weight
     adversarial_distance: Distance
     cycle: Weight
@@ -86,8 +87,10 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if self.loss.paired > 0 and not self.data.paired:
-            raise ValueError("data.paired=false needs loss.paired=0; or use experiment=unpaired")
+        if self.loss.paired + self.loss.peak > 0 and not self.data.paired:
+            raise ValueError(
+                "data.paired=false needs loss.paired=0 and loss.peak=0; or use experiment=unpaired"
+            )
         return self
 
     def identity(self) -> dict[str, Any]:

@@ -38,34 +38,35 @@ class ImageValidator:
     def __call__(self, network: Generator, index: int) -> tuple[dict[str, float], NDArray]:
         """One study's scores, and its picture as rows of RGB."""
         study = self.studies[index]
-        source, reference = np.array(study.array(SOURCE)), np.array(study.array(REFERENCE))
+        arrays = study.open()
+        source, reference = arrays[SOURCE], arrays[REFERENCE]
         scale = network_scale(self.normalisation, study.level, study.unit)
-        context = Context(torch.tensor(study.array("maps")), torch.tensor(study.descriptors))
+        context = Context(torch.tensor(arrays["maps"]), torch.tensor(study.descriptors))
         residual = predict_residual(network, torch.from_numpy(source * scale), context, self.normalisation)
         if not residual.isfinite().all():
             return {SELECTION_SCORE: np.inf}, np.zeros((1, 1, 3))
         prediction = source + bounded_residual(source, residual.numpy() / scale, self.normalisation)
         top = self.picture_max_suv / study.level if study.unit == SUV else _WINDOW_WITHOUT_SUV
-        return _scores(study, source, prediction, reference), _picture(source, prediction, reference, top)
+        return _scores(arrays, prediction, study.level), _picture(source, prediction, reference, top)
 
 
-def _scores(study: CachedStudy, source: NDArray, prediction: NDArray, reference: NDArray) -> dict[str, float]:
-    brain = (study.array("zones") & BRAIN) != 0
-    lesions = study.array("lesions")
+def _scores(arrays: dict[str, NDArray], prediction: NDArray, level: float) -> dict[str, float]:
+    source, reference, lesions = arrays[SOURCE], arrays[REFERENCE], arrays["lesions"]
+    brain = (arrays["zones"] & BRAIN) != 0
     hot = lesions > 0
     members = [lesions[hot] == number for number in np.unique(lesions[hot])]
     scores, errors = {}, []
     for suffix, image in (("", prediction), ("_input", source)):
         errors.append(mean_squared_error(image[brain], reference[brain]))
-        scores[f"rmse{suffix}"] = errors[-1] ** 0.5 * study.level
+        scores[f"rmse{suffix}"] = errors[-1] ** 0.5 * level
         scores[f"psnr{suffix}"] = psnr_db(errors[-1], float(reference.max()))
         scores[f"ssim{suffix}"] = ssim(image, reference, brain)[0]
         values, truths = image[hot], reference[hot]
         if ratios := [values[m].max() / peak for m in members if (peak := truths[m].max()) > 0]:
             scores[f"lesion_max_error_pct{suffix}"] = 100 * (float(np.mean(ratios)) - 1)
     scores[SELECTION_SCORE] = (errors[0] / max(errors[1], 1e-12)) ** 0.5
-    if "floor" in study.peaks:
-        floor_error = mean_squared_error(study.array("floor")[brain], reference[brain])
+    if "floor" in arrays:
+        floor_error = mean_squared_error(arrays["floor"][brain], reference[brain])
         scores["gap_closed"] = gap_closed(errors[0], errors[1], floor_error)
     return {name: float(score) for name, score in scores.items() if not np.isnan(score)}
 

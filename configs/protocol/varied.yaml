@@ -15,6 +15,8 @@ phantom:
     off_centre_mm: {choice: [0, 0, 0, [15, 50]]}
     tilt_deg: {choice: [0, [0, 30]]}
   uptake:
+    # Real scans show a brighter cortex, beside the nuclei and cerebellum, than the benchmark protocol.
+    cortex_suv: {choice: [7, [7, 11]]}
     level: [0.7, 1.4]
     grey_white_contrast: [0.8, 1.2]
     regional_sd: [0, 0.08]

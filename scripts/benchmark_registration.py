@@ -26,7 +26,7 @@ def subcortical_errors_pct(tof: Volume, own_labels: np.ndarray) -> np.ndarray:
     means = [
         [tof.array[labels == label].mean() for label in both_sides(*NUCLEI)] for labels in (found, own_labels)
     ]
-    return 100 * np.abs(np.divide(*means) - 1).reshape(2, -1)
+    return 100 * np.abs(np.divide(means[0], means[1]) - 1).reshape(2, -1)
 
 
 def main() -> None:

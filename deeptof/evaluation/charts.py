@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from deeptof.evaluation.cohort import Cohort
-from deeptof.evaluation.drawing import canvas, short
+from deeptof.evaluation.drawing import WIDTH_IN, canvas, short
 from deeptof.evaluation.lesions import ERASED_BELOW, INVENTED_ABOVE_PCT
 from deeptof.evaluation.methods import REFERENCE
 from deeptof.evaluation.radiomics import FAMILIES, FEATURES
@@ -25,7 +26,7 @@ _COLOURS = {
     "control": ("#777777", "#56B4E9", "#0072B2", "#8C6D31"),
     "bound": ("#009E73",),
 }
-LIMIT_STYLE = {"color": "#B2182B", "linestyle": "--", "linewidth": 1}
+LIMIT_STYLE: dict[str, Any] = {"color": "#B2182B", "linestyle": "--", "linewidth": 1}
 HEAT_TICKS_PCT = (-50, -20, -10, -5, 0, 5, 10, 20, 50)
 MOST_LABELLED_REGIONS = 150
 _PLAIN_WORDS = ("mean", "max", "log10", "log2")
@@ -42,6 +43,11 @@ class Charts:
         palettes = {role: cycle(colours) for role, colours in _COLOURS.items()}
         self._methods = {method.name: next(palettes[method.role]) for method in cohort.methods}
         self._colours = {REFERENCE: "black", **self._methods}
+        # For figures with a panel for each method.
+        self._rows = -(-len(self._methods) // 5)
+        self._columns = -(-len(self._methods) // self._rows)
+        width_in = min(WIDTH_IN, 1.4 + 2.6 * self._columns)
+        self._size_in = (0.5 + self._rows * ((width_in - 1.4) / self._columns + 0.3), width_in)
 
     def image_quality(self, path: Path) -> None:
         table = self._cohort.table("metrics").assign(gap_pct=lambda rows: 100 * rows["gap_closed"])
@@ -89,12 +95,12 @@ class Charts:
         ]
         self._strips(panels, 3, path)
 
-    def _strips(self, panels: Sequence[Panel], columns: int, path: Path) -> None:
+    def _strips(self, panels: Sequence[Panel], most_columns: int, path: Path) -> None:
         """A dot for each value, and each method's mean with its interval."""
         panels = [panel for panel in panels if panel[0][panel[1]].notna().any()]
         names = [name for name in self._colours if all(name in set(panel[0]["method"]) for panel in panels)]
-        columns = min(columns, len(panels))
-        rows = -(-len(panels) // columns)
+        rows = -(-len(panels) // most_columns)
+        columns = -(-len(panels) // rows)
         jitter = np.random.default_rng(0)
         with canvas(path, rows * (0.7 + 0.32 * len(names))) as figure:
             grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
@@ -117,10 +123,7 @@ class Charts:
                 axes.remove()
 
     def _by_method(self, figure: Figure, xlabel: str, ylabel: str) -> Mapping[str, Axes]:
-        rows = self._rows()
-        grid = figure.subplots(
-            rows, -(-len(self._methods) // rows), sharex=True, sharey=True, squeeze=False
-        ).ravel()
+        grid = figure.subplots(self._rows, self._columns, sharex=True, sharey=True, squeeze=False).ravel()
         for axes in grid[len(self._methods) :]:
             axes.remove()
         for axes, name in zip(grid, self._methods, strict=False):
@@ -130,12 +133,9 @@ class Charts:
         figure.supylabel(ylabel, size=9.5)
         return dict(zip(self._methods, grid, strict=False))
 
-    def _rows(self) -> int:
-        return -(-len(self._methods) // 5)
-
     def lesion_errors(self, path: Path) -> None:
         hot = self._cohort.table("lesions").query("kind == 'hot'")
-        with canvas(path, 2.7 * self._rows()) as figure:
+        with canvas(path, *self._size_in) as figure:
             for name, axes in self._by_method(
                 figure, "Lesion diameter (mm)", "SUVmax error against TOF (%)"
             ).items():
@@ -157,7 +157,7 @@ class Charts:
         norm = LogNorm(
             1, max(10, *(histogram.counts.max() for histogram in self._cohort.histograms.values()))
         )
-        with canvas(path, 2.5 * self._rows()) as figure:
+        with canvas(path, *self._size_in) as figure:
             panels = self._by_method(figure, f"TOF ({self._unit})", f"Method ({self._unit})")
             for name, axes in panels.items():
                 histogram, fit = self._cohort.histograms[name], fits.loc[name]
@@ -178,7 +178,7 @@ class Charts:
 
     def bland_altman(self, path: Path) -> None:
         regions, fits = self._cohort.table("regions"), self._summary.agreement.set_index("method")
-        with canvas(path, 2.7 * self._rows()) as figure:
+        with canvas(path, *self._size_in) as figure:
             xlabel, ylabel = f"Mean of method and TOF ({self._unit})", f"Method minus TOF ({self._unit})"
             for name, axes in self._by_method(figure, xlabel, ylabel).items():
                 own = regions[regions["method"] == name]

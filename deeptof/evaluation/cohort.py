@@ -102,7 +102,7 @@ class Cohort:
     def add(self, row: Row, pool: Executor) -> None:
         subject = read_subject(row)
         non_tof = read_input(subject)
-        scorer = Scorer(subject, self._atlas, self.settings, self.notes)
+        scorer = Scorer(subject, self._atlas, self.settings, self.notes, self.unit)
         if self.unit not in ("", scorer.unit):
             raise subject.error(
                 f"its images are in {scorer.unit}, the others' in {self.unit}; convert all to SUV"

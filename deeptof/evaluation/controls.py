@@ -113,9 +113,7 @@ def fit_controls(
 def bounds(test: Sequence[Row], notes: Notes) -> list[Method]:
     lacking = [row.subject for row in test if FLOOR not in row.cells]
     for subject in lacking:
-        notes.add(
-            "Gap closed is blank: it needs a floor image for every test subject, and some have none", subject
-        )
+        notes.add("Gap closed is blank: it needs a floor image for every test subject", subject)
     description = (
         "TOF reconstruction of the non-TOF counts split by the true bin fractions; no method can beat it"
     )

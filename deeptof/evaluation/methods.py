@@ -34,10 +34,10 @@ class Method:
 
 
 class EvaluationSettings(Settings):
-    grey_levels: int = Field(64, ge=2, le=256)
+    grey_levels: int = Field(default=64, ge=2, le=256)
     """Radiomics bins, spread evenly from 0 to `top_suv`."""
-    top_suv: float = Field(20.0, gt=0)
-    off_centre_mm: float = Field(20.0, gt=0)
+    top_suv: float = Field(default=20.0, gt=0)
+    off_centre_mm: float = Field(default=20.0, gt=0)
     """A head whose `offset_mm` is at least this counts as off centre."""
 
 

@@ -9,6 +9,8 @@ class Notes:
     """Messages in the order first given, each once, with the subjects that it concerns."""
 
     def __init__(self) -> None:
+        self.everyone: set[str] = set()
+        """The scored subjects. A message that concerns them all names none."""
         self._subjects: dict[str, dict[str, None]] = {}
 
     def add(self, message: str, subject: str | None = None) -> None:
@@ -19,7 +21,8 @@ class Notes:
     def __iter__(self) -> Iterator[str]:
         for message, subjects in self._subjects.items():
             label = "subject" if len(subjects) == 1 else "subjects"
-            yield f"{message} ({label} {listing(list(subjects))})." if subjects else f"{message}."
+            named = subjects and subjects.keys() != self.everyone
+            yield f"{message} ({label} {listing(list(subjects))})." if named else f"{message}."
 
 
 def listing(names: list[str], most: int = NAMED_SUBJECTS) -> str:

@@ -40,9 +40,9 @@ def comparison(images: Mapping[str, NDArray], scorer: Scorer, path: Path) -> Non
     hot = [lesion.centre for lesion in scorer.lesions if lesion.label > 0]
     point = min(hot, key=lambda centre: np.square(np.subtract(centre, middle)).sum(), default=middle)
     x, y, z = np.multiply(scorer.mask.shape, scorer.voxel_mm)
-    heights = np.array([y / x, z / x, z / y] * 2)
-    column_in = max(1.5, min(2.2, 9.0 / len(images)))
-    with canvas(path, column_in * heights.sum() + 0.6, column_in * len(images) + 1.1) as figure:
+    heights = [y / x, z / x, z / y] * 2
+    column_in = 1.5
+    with canvas(path, column_in * sum(heights) + 0.6, column_in * len(images) + 1.1) as figure:
         grid = figure.subplots(6, len(images), height_ratios=heights)
         for row, (title, axis) in enumerate(PLANES.items()):
             reference = images[REFERENCE].take(point[axis], axis)

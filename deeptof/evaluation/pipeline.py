@@ -88,6 +88,7 @@ def evaluate(
     check_target(out, overwrite)
     _check_names(methods)
     rows = scored_rows(manifest, notes)
+    notes.everyone = {row.subject for row in rows}
     check_files(manifest, rows)
     for row in rows:
         if position(row, settings) == UNPLACED:

@@ -28,8 +28,10 @@ from deeptof.evaluation.voxels import bounding_box, filled, grown, sphere_weight
 
 MARGIN_MM = 16.0
 """Around the brain: room for a lesion's background shell and for cortex that the mask misses."""
-BRAIN_MEAN_SUV = (1.0, 15.0)
-"""A file that states no unit is taken as SUV when its brain's mean is in this range."""
+BRAIN_MEAN_SUV = (2.0, 15.0)
+"""Files that state no unit are taken as SUV when the first subject's brain has a mean in this range."""
+LATER_BRAIN_MEAN_SUV = (0.2, 50.0)
+"""Wider, so that one subject's low uptake does not pass for another unit."""
 TYPICAL_BRAIN_MEAN_SUV = 5.0
 IMAGE_UNITS = "image units"
 
@@ -62,7 +64,10 @@ class Scores:
 class Scorer:
     """Holds what all methods of one subject share. Everything local is measured within `box`."""
 
-    def __init__(self, subject: Subject, atlas: Atlas, settings: EvaluationSettings, notes: Notes) -> None:
+    def __init__(
+        self, subject: Subject, atlas: Atlas, settings: EvaluationSettings, notes: Notes, unit: str
+    ) -> None:
+        """`unit` is that of the subjects scored so far, or empty for the first."""
         self.subject, self._settings, self._notes = subject, settings, notes
         tof, cells = subject.tof.array, subject.row.cells
         self.voxel_mm = voxel_mm = subject.tof.grid.voxel_mm
@@ -72,7 +77,7 @@ class Scorer:
         )
         self.mask, self._lesion_labels = subject.mask[box], labels[box]
         self.level = float(tof[subject.mask].mean(dtype=np.float64))
-        self.unit = self._unit()
+        self.unit = self._unit(unit)
         self.top = settings.top_suv * (1 if self.unit == SUV else self.level / TYPICAL_BRAIN_MEAN_SUV)
         self._peak = float(tof.max())
         self._truth = subject.column("truth")[subject.mask] if "truth" in cells else None
@@ -96,9 +101,10 @@ class Scorer:
     def _note(self, message: str) -> None:
         self._notes.add(message, self.subject.row.subject)
 
-    def _unit(self) -> str:
+    def _unit(self, so_far: str) -> str:
         unit = self.subject.tof.unit
-        if unit == UNKNOWN_UNIT and BRAIN_MEAN_SUV[0] <= self.level <= BRAIN_MEAN_SUV[1]:
+        low, high = LATER_BRAIN_MEAN_SUV if so_far else BRAIN_MEAN_SUV
+        if unit == UNKNOWN_UNIT and so_far in ("", SUV) and low <= self.level <= high:
             self._note("Images that state no unit are taken as SUV, which their level fits")
             return SUV
         if unit != SUV:

@@ -164,6 +164,18 @@ def test_axis_order_unit_and_nan_outside_the_head_change_nothing(tmp_path, deept
     pd.testing.assert_frame_equal(*tables, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(("scale", "status", "message"), [(0.3, 0, "RMSE (SUV)"), (1000, 2, "convert all")])
+def test_low_uptake_is_still_suv_but_another_unit_is_refused(tmp_path, deeptof, scale, status, message):
+    scaled = TOY | {name: scale * TOY[name] for name in ("tof", "non_tof")}
+    rows = [
+        write_subject(tmp_path, str(n), "test", n, arrays, UNKNOWN_UNIT)
+        for n, arrays in enumerate([TOY, scaled])
+    ]
+    found, printed = deeptof(rows)
+    assert found == status
+    assert message in printed
+
+
 def test_a_users_labels_are_not_given_the_built_in_names(tmp_path, deeptof):
     _, printed = deeptof(subjects(tmp_path, "test", [0], simulated="no"))
     assert "--region-names" in printed

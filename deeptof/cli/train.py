@@ -117,6 +117,10 @@ def _run_hydra(
             if isinstance(cause, InputError | OSError):
                 raise cause from None
             raise InputError(f"{_one_line(cause)}; `deeptof train --cfg job` lists the settings") from None
+    if sweeps and out and not cache:
+        from deeptof.data.training_cache import remove_cache
+
+        remove_cache(out / SWEEP_CACHE)
 
 
 class _Refusal(BaseException):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import mmap
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from deeptof.core.errors import InputError
-from deeptof.core.output import staged
+from deeptof.core.output import PARTIAL_PREFIX, staged
 from deeptof.core.volume import Volume
 from deeptof.io.nifti import read_labels
 from deeptof.io.study import read_image
@@ -59,7 +60,7 @@ class CachedStudy:
     errors: dict[str, float]
     """Each image column's RMS difference from the first, in the brain, over the level."""
     layout: dict[str, dict[str, Any]]
-    """Where each array lies in the study's one file. Opening an .npy file for each costs more than a patch."""
+    """Where each array lies in one file: opening an .npy file for each costs more than a patch does."""
 
     def open(self) -> dict[str, NDArray]:
         """Memory maps of each image column, `maps`, `zones`, `lesions`, and the lists of patch centres."""
@@ -101,6 +102,14 @@ def cached_study(files: Mapping[str, Path], digest: str, recipe: Recipe, cache: 
             if not folder.is_dir():
                 raise
     return CachedStudy(folder, **json.loads((folder / "study.json").read_text()))
+
+
+def remove_cache(cache: Path) -> None:
+    """Remove prepared studies, and the folder if it holds nothing else."""
+    for entry in [*cache.glob(f"{ENTRY_PREFIX}*"), *cache.glob(f"{PARTIAL_PREFIX}*")]:
+        shutil.rmtree(entry)
+    if cache.is_dir() and not any(cache.iterdir()):
+        cache.rmdir()
 
 
 def _write_arrays(arrays: Mapping[str, NDArray], path: Path, order: Literal["C", "F"]) -> dict[str, Any]:

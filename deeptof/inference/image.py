@@ -69,9 +69,20 @@ def predict_residual(
 
     Tiles overlap by the network's whole reach, so they give the same result as a single pass.
     """
+    passes = []
+    for shift in network.shifts:
+        moved, maps = (functional.pad(array, (shift, 0) * 3) for array in (image, context.maps))
+        width = normalisation.slice_voxels or 0
+        residual = _one_pass(network, moved, Context(maps, context.descriptors), width, tile_voxels)
+        passes.append(residual[shift:, shift:, shift:])
+    return torch.stack(passes).mean(0)
+
+
+def _one_pass(
+    network: Generator, image: Tensor, context: Context, width: int, tile_voxels: int | None
+) -> Tensor:
     device = next(network.parameters()).device
     x, y, z = image.shape
-    width = normalisation.slice_voxels or 0
     shape = list(map(_round_up, (max(x, width), max(y, width), z), network.multiple))
     padding = (0, shape[2] - z, 0, shape[1] - y, 0, shape[0] - x)
     image, maps = functional.pad(image, padding), functional.pad(context.maps, padding)

@@ -14,6 +14,8 @@ class Generator(nn.Module):
     """Each side of the input is a multiple of this."""
     reach: tuple[int | None, int | None, int | None]
     """How many voxels away the input still matters; None where all of it does, so it cannot be tiled."""
+    shifts: tuple[int, ...] = (0,)
+    """Prediction averages passes with the image moved by each of these along every axis."""
     bytes_per_voxel: int
     """A bound on the working memory of a forward pass."""
 
@@ -91,6 +93,8 @@ class CompactGenerator(Generator):
 
     DETAIL_GAIN = 10.0
     RESIDUAL_SIZE = 0.05
+    # The second pass cancels any pattern that the 2 x 2 x 2 blocks would leave from slice to slice.
+    shifts = (0, 1)
     descriptor_centre: Tensor
     descriptor_range: Tensor
 

@@ -25,7 +25,7 @@ MAX_WORKING_VOXELS = 40_000_000
 MAX_PLAUSIBLE_SUV = 100.0
 
 _SMOOTHING_MM = 4.0
-_HOTTEST_ML = 400.0
+_HOTTEST_ML = 100.0
 _HEAD_THRESHOLD = 0.06
 _MARGIN_MM = 6.0
 _SEARCH_MARGIN_MM = 30.0
@@ -140,8 +140,11 @@ def _level(smooth: NDArray, voxel_ml: float) -> float:
     if not 0 < peak < math.inf:
         raise InputError("the image holds no activity, or values that are not finite; check the file")
     values = np.sort(smooth[smooth > 1e-4 * peak])
-    # Starting from a volume that no lesion fills, and no brain fails to, leads to the brain's own level.
-    level = float(values[-1 - min(int(_HOTTEST_ML / voxel_ml), values.size // 10)])
+    # Start where half of the activity lies above, which no amount of background changes. The hottest
+    # voxels count for less, so that a lesion or an injection site cannot pass for the brain.
+    cap = values[-1 - min(int(_HOTTEST_ML / voxel_ml), values.size // 10)]
+    activity = np.minimum(values, cap).cumsum(dtype=np.float64)
+    level = float(values[np.searchsorted(activity, activity[-1] / 2)])
     for _ in range(8):
         first = np.searchsorted(values, np.float32(BRAIN_THRESHOLD * level))
         level = float(values[(first + values.size) // 2])

@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 
 from deeptof.core.errors import InputError
 from deeptof.core.output import PARTIAL_PREFIX, staged
-from deeptof.data.training_cache import ENTRY_PREFIX
 from deeptof.models.store import CARD_FILE, WEIGHTS_FILE
 
 FORMAT_VERSION = 1
@@ -105,12 +104,6 @@ class RunFolder:
             return None
         is_ours = isinstance(record, dict) and {"format_version", "deeptof_run"} <= record.keys()
         return record if is_ours else None
-
-    def remove_cache(self) -> None:
-        for entry in [*self.cache.glob(f"{ENTRY_PREFIX}*"), *self.cache.glob(f"{PARTIAL_PREFIX}*")]:
-            shutil.rmtree(entry)
-        if self.cache.is_dir() and not any(self.cache.iterdir()):
-            self.cache.rmdir()
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         with staged(self.checkpoint, overwrite=True) as draft, draft.open("wb") as file:

@@ -15,6 +15,7 @@ from torch import distributed, multiprocessing
 from torch.utils.data import DataLoader
 
 from deeptof.core.errors import InputError
+from deeptof.data.training_cache import remove_cache
 from deeptof.data.training_cohort import digest_rows, select_rows
 from deeptof.io.manifest import read_manifest
 from deeptof.models.store import read_card
@@ -89,7 +90,7 @@ def _opened(
         yield task
         folder.write_record(identity, finished=True)
         if request.cache is None:
-            folder.remove_cache()
+            remove_cache(folder.cache)
     provenance = read_card(folder.model).provenance
     scores = provenance.validation
     verdict = describe_scores(scores) if scores else "not validated"

@@ -1,13 +1,18 @@
 """Small heads whose non-TOF image is a blurred TOF image, for tests of training and prediction."""
 
+import functools
+
 import numpy as np
 import torch
+from hydra import compose, initialize_config_dir
 from scipy import ndimage
 
+from deeptof.cli.train import settings_from
+from deeptof.core.resources import CONFIGS
 from deeptof.core.volume import SUV, Grid, Volume
 from deeptof.io.nifti import write_nifti
 from deeptof.models.card import CompactSettings, ModelCard
-from deeptof.models.store import new_model
+from deeptof.models.store import load_model, new_model
 
 TINY = [
     "generator.width=8",
@@ -69,3 +74,15 @@ def random_model(architecture=None, size=0.05, **card):
                 torch.nn.init.normal_(parameter, std=size)
     model.network.calibrate(torch.tensor([[-9.0] * 8, [2.0] * 8]))
     return model
+
+
+@functools.cache
+def tiny_settings(*overrides):
+    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        # The paper's generator has no levels.
+        base = [item for item in TINY if "levels" not in item or "experiment=paper_image" not in overrides]
+        return settings_from(compose("train", ["name=test", *base, *overrides]))
+
+
+def weights_of(run):
+    return load_model(run / "model").network.state_dict()

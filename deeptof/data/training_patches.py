@@ -42,8 +42,8 @@ class RandFocusedCrop(Randomizable, Transform):
     def __call__(self, study: CachedStudy) -> Sample:
         whole = study.open()
         corner = self._corner(whole)
-        box = tuple(map(slice, corner, corner + self.patch))
-        arrays = {name: whole[name][..., *box] for name in self.names}
+        x, y, z = map(slice, corner, corner + self.patch)
+        arrays = {name: whole[name][..., x, y, z] for name in self.names}
         if (missing := np.maximum(self.patch - study.shape, 0)).any():
             margins = [(0, 0), *((0, length) for length in missing)]
             arrays = {name: np.pad(array, margins[-array.ndim :]) for name, array in arrays.items()}
@@ -114,14 +114,15 @@ class PatchBatches(torch.utils.data.Dataset):
     ) -> None:
         self.batch_size = settings.batch_size
         self.places = range(rank, settings.batch_size, processes)
-        source, target = {"source": SOURCE}, {"target": settings.target}
+        source = {"source": SOURCE}
+        target: dict[str, str] = {"target": settings.target}
         if with_spots:
             # Noise lifts a maximum, so it is the measured TOF image's that counts, whatever the target.
             target["spot_reference"] = REFERENCE
         self.streams = []
         for number, roles in enumerate([source | target] if settings.paired else [source, target]):
             columns = [*roles.values(), *(["lesions"] if with_spots else [])]
-            transforms = [
+            transforms: list[Transform] = [
                 RandFocusedCrop(settings.patch, settings.centres, columns),
                 RandMirror(settings.flips),
                 ToNetworkInput(roles, settings, normalisation),

@@ -15,19 +15,19 @@ class CompactSettings(Settings):
     """The 3D residual generator that works at half resolution inside."""
 
     name: Literal["compact"] = "compact"
-    width: int = Field(32, ge=4, le=128)
+    width: int = Field(default=32, ge=4, le=128)
     """Channels at the first level; level n has n times as many."""
-    depth: int = Field(2, ge=1, le=8)
+    depth: int = Field(default=2, ge=1, le=8)
     """Residual blocks at each level."""
-    levels: int = Field(2, ge=1, le=3)
+    levels: int = Field(default=2, ge=1, le=3)
 
 
 class ResNetSettings(Settings):
     """The 2D generator of the CycleGAN paper, with a global skip."""
 
     name: Literal["resnet2d"] = "resnet2d"
-    width: int = Field(64, ge=2, le=128)
-    depth: int = Field(9, ge=1, le=12)
+    width: int = Field(default=64, ge=2, le=128)
+    depth: int = Field(default=9, ge=1, le=12)
 
 
 Architecture = Annotated[CompactSettings | ResNetSettings, Field(discriminator="name")]
@@ -38,11 +38,11 @@ class Normalisation(Settings):
 
     scale: Literal["study_level", "cohort_max"] = "study_level"
     """Divide by the study's own brain level, or by one SUV for all studies."""
-    cohort_max_suv: float | None = Field(None, gt=0)
+    cohort_max_suv: float | None = Field(default=None, gt=0)
     """The training split's highest voxel, which training fills in for `cohort_max`."""
-    slice_voxels: int | None = Field(None, ge=8, le=512)
+    slice_voxels: int | None = Field(default=None, ge=8, le=512)
     """Give the network every axial slice, cut or padded to this width, rather than the head's box."""
-    max_total_change: float | None = Field(0.01, ge=0, le=1)
+    max_total_change: float | None = Field(default=0.01, ge=0, le=1)
     """A prediction whose total activity moves by more than this fraction is scaled back to it."""
 
 
@@ -51,8 +51,8 @@ class Domain(Settings):
 
     tracers: tuple[str, ...] = ("FDG",)
     """Empty for any tracer."""
-    min_voxel_mm: float = Field(0.5, gt=0)
-    max_voxel_mm: float = Field(5.0, gt=0)
+    min_voxel_mm: float = Field(default=0.5, gt=0)
+    max_voxel_mm: float = Field(default=5.0, gt=0)
 
 
 class SimulatedSubject(Settings):

@@ -43,10 +43,8 @@ class Muon(torch.optim.AdamW):
         super().__init__(groups, **options)
         self.working_type = torch.bfloat16 if bfloat16 else torch.float32
 
-    def step(self, closure: Any = None) -> None:
-        with torch.enable_grad():
-            if closure is not None:
-                closure()
+    def step(self, closure: Any = None) -> Any:
+        assert closure is None
         with torch.no_grad():
             for group in self.param_groups:
                 for kernel in group["params"]:

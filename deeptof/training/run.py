@@ -121,7 +121,7 @@ def _spawn(task: ImageTask, folder: RunFolder, hardware: Hardware) -> None:
     arguments = (task, folder, hardware, find_free_network_port(), threads, refusals)
     try:
         multiprocessing.spawn(_spawned, arguments, hardware.processes)
-    except multiprocessing.ProcessException:
+    except multiprocessing.ProcessRaisedException:
         if refusals.empty():
             raise
     if not refusals.empty():

@@ -182,6 +182,9 @@ def _prediction_methods(manifest: "Manifest", columns: Sequence[str], notes: "No
     from deeptof.io.manifest import FILE_COLUMNS
 
     rows = scored_rows(manifest, Notes())
+    # Letter case does not matter in a manifest's header.
+    headers = {header.casefold(): header for header in rows[0].cells}
+    columns = [headers.get(column.casefold(), column) for column in columns]
     methods = []
     for column in columns:
         paths = {row.subject: row.path(column) for row in rows}

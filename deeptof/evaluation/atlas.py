@@ -75,18 +75,23 @@ def read_region_names(path: Path) -> dict[int, str]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     names: dict[int, str] = {}
-    for line in lines:
-        match = re.match(r'[\s,;]*"?(\d+)(?:\.0+)?"? *([,;\t| ])\s*(.*)', line)
+    for number, line in enumerate(lines, 1):
+        match = re.match(r'[\s,;]*("?)(\d+)(?:\.0+)?\1 *([,;\t| ])\s*(.*)', line)
         if match is None:
+            # Titles come before the first region; a later line must be blank or a comment.
+            if names and line.strip(' \t,;|"')[:1] not in ("", "#"):
+                raise InputError(
+                    f"{path}, line {number}: {line:.40} does not start with a whole number; correct it"
+                )
             continue
-        label, separator, rest = int(match[1]), match[2], match[3]
+        label, separator, rest = int(match[2]), match[3], match[4]
         # In a table set out with spaces, the numbers after the name are colours or codes.
         name = (
             re.sub(r"(\s+\d+)*\s*$", "", rest)
             if separator == " "
             else next(csv.reader([rest or " "], delimiter=separator))[0]
         )
-        name = name.strip() or f"region {label}"
+        name = " ".join(name.split()) or f"region {label}"
         if names.setdefault(label, name) != name:
             raise InputError(f"{path} gives label {label} two names, {names[label]} and {name}; keep one")
     names.pop(0, None)

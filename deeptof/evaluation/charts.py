@@ -117,7 +117,7 @@ class Charts:
                     axes.axvline(limit, **LIMIT_STYLE)
                 axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
                 axes.set_yticks(range(len(names)), map(short, names))
-                axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+                axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
                 axes.grid(axis="x", color="#EEEEEE")
             for axes in grid[len(panels) :]:
                 axes.remove()

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -142,6 +143,11 @@ def scored_rows(manifest: Manifest, notes: Notes) -> list[Row]:
     if not test:
         raise InputError(
             f"{manifest.path} has no subject in split test; put the subjects to score in that split"
+        )
+    if repeated := [name for name, count in Counter(row.subject for row in test).items() if count > 1]:
+        raise InputError(
+            f"{manifest.path} lists {listing(repeated)} more than once; give each scan its own subject name, "
+            "and scans of one person the same head"
         )
     rows = []
     for row in test:

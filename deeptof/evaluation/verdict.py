@@ -64,11 +64,17 @@ def judge(model: str, cohort: Cohort, summary: Summary) -> Verdict:
             if heads > 1
             else "; one head allows no test"
         )
-    rule = f"below every control's, corrected p < {ALPHA}"
-    error = Check("error", None if lower and heads < 2 else significant, reason.removeprefix("Its "), rule)
+    beaten = int((tests["difference"] < 0).sum())
+    finding = f"RMSE is below that of {beaten} of {len(controls)} control{'s' * (len(controls) > 1)}"
+    if lower and heads > 1:
+        finding += f", with corrected p {format_p(p, '= ')}"
+    rule = f"below every control's, with corrected p < {ALPHA}"
+    error = Check("error", None if lower and heads < 2 else significant, finding, rule)
     safety = (*_image_checks(model, summary), *_lesion_checks(model, cohort, summary))
     failed = [check for check in safety if check.passed is False]
     reason += "." + "".join(f" Failed the {check.name} check: {check.finding}." for check in failed)
+    if untested := [check.name for check in safety if check.passed is None]:
+        reason += f" These data allow no check of: {', '.join(untested)}."
 
     if not lower:
         headline = "no better than the controls"

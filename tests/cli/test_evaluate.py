@@ -72,6 +72,7 @@ def test_a_model_on_one_bare_subject_gets_a_report_that_explains_each_blank(tmp_
         assert cause in printed
         assert cause in result.report.read_text(encoding="utf-8")
     assert "image: no better than the controls" in printed
+    assert "no check of: lesion bias, lesion spread, erased" in printed
     assert "nan" not in printed.split("Report:")[0]
     assert result.picture.read_bytes().startswith(b"\x89PNG")
     assert list(metrics_of(tmp_path)["rmse_ratio"].items()) == [("non_tof", 1), ("image", 1)]
@@ -189,7 +190,7 @@ def test_a_subject_without_a_reference_is_left_out_by_name(tmp_path, deeptof):
 
 def test_a_copy_of_the_reference_has_no_psnr_and_says_so(tmp_path, deeptof):
     rows = [write_subject(tmp_path, "s", "test", 0, TOY | {"good": TOY["tof"]})]
-    assert "PSNR is blank for a copy of tof: good" in deeptof(rows, "--prediction", "good")[1]
+    assert "PSNR is blank for a copy of tof: good" in deeptof(rows, "--prediction", "Good")[1]
 
 
 @pytest.mark.parametrize(
@@ -226,6 +227,12 @@ def test_bad_manifests_and_options(tmp_path, deeptof, split, cells, options, mes
     status, line = deeptof(subjects(tmp_path, split, [0], **cells), *options)
     assert status == 2
     assert message in line
+
+
+def test_a_subject_listed_twice_is_refused(tmp_path, deeptof):
+    status, line = deeptof(2 * subjects(tmp_path, "test", [0]))
+    assert status == 2
+    assert "s0" in line
 
 
 def test_overwrite_replaces_only_an_earlier_evaluation(tmp_path, deeptof):

@@ -26,7 +26,12 @@ def test_a_colour_table(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"putamen,12", "names no region"), (b"1,a\n1,b", "two names"), (b"1,\xfc", "UTF-8")],
+    [
+        (b"putamen,12", "names no region"),
+        (b"1,a\n1,b", "two names"),
+        (b'1,a\n"1,001",b', "line 2"),
+        (b"1,\xfc", "UTF-8"),
+    ],
 )
 def test_unusable_names_are_refused(tmp_path, content, message):
     (tmp_path / "names.csv").write_bytes(content)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from deeptof.training.settings import TrainSettings
 
-SWEEP_CACHE = "cache"
+SWEEP_CACHE = "sweep-cache"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -47,14 +47,21 @@ def predict_volume(
 
 
 def bounded_residual(image: NDArray, residual: NDArray, normalisation: Normalisation) -> NDArray:
-    """`residual` without what would fill a masked background or move the total activity too far."""
+    """`residual` without what would fill a masked background.
+
+    Where the model bounds the total activity, also without what would pass that bound or give negative
+    values to a study that has none.
+    """
     residual = np.where(image == 0, 0, residual)
     if normalisation.max_total_change is None:
         return residual
-    activity = np.maximum(image, 0)
-    total, change = float(activity.sum(dtype=np.float64)), float(residual.sum(dtype=np.float64))
+    if image.min() >= 0:
+        residual = np.maximum(residual, -image)
+    total, change = float(image.sum(dtype=np.float64)), float(residual.sum(dtype=np.float64))
+    if min(total, total + change) <= 0:
+        return residual
     excess = math.copysign(max(abs(change) / total - normalisation.max_total_change, 0), change)
-    return residual - excess * activity
+    return residual - excess / (1 + change / total) * (image + residual)
 
 
 @torch.inference_mode()

@@ -184,7 +184,9 @@ def run_trainer(
     signals = _KeepSignals()
     ddp = DDPStrategy() if place.processes > 1 else "auto"
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(does not have many workers|available but not used|LeafSpec)")
+        warnings.filterwarnings(
+            "ignore", ".*(does not have many workers|persistent_workers|available but not used|LeafSpec)"
+        )
         trainer = Trainer(
             accelerator="cuda" if hardware.cuda else "cpu",
             devices=[_gpu(place)] if hardware.cuda else 1,

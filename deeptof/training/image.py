@@ -52,6 +52,9 @@ def adopt(settings: TrainSettings, start: Start | None) -> TrainSettings:
     """Take over what a fine-tuned model cannot change, and check that patches fit the networks."""
     if start:
         card = start.model.card
+        if card.architecture.name != settings.generator.name:
+            experiment = "image" if isinstance(card.architecture, CompactSettings) else "paper_image"
+            raise InputError(f"--init names a {card.architecture.name} model; use experiment={experiment}")
         data = settings.data.model_copy(update={"voxel_mm": card.voxel_mm})
         update = {"generator": card.architecture, "normalisation": card.normalisation, "data": data}
         if width := card.normalisation.slice_voxels:

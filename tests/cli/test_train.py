@@ -59,7 +59,7 @@ def test_a_sweep_trains_each_job_in_its_own_folder(manifest, tmp_path, monkeypat
     cards = [read_card(tmp_path / AWKWARD / job / "model") for job in "01"]
     assert [card.provenance.settings["seed"] for card in cards] == [3, 4]
     assert [path.name for path in Path.cwd().iterdir()] == [Path(AWKWARD).parts[0]]
-    assert not (tmp_path / AWKWARD / "cache").exists()
+    assert not (tmp_path / AWKWARD / "sweep-cache").exists()
 
 
 def test_cfg_job_shows_the_papers_settings_and_writes_nothing(tmp_path, capsys):

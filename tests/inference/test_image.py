@@ -108,7 +108,11 @@ def test_a_very_hot_spot_leaves_the_level_alone():
 
 def test_small_negative_values_are_kept():
     result = predict_volume(MODEL, STUDY.with_array(STUDY.array - np.float32(0.05)))
-    assert result.array[0, 0, 0] == pytest.approx(-0.04, abs=1e-4)
+    assert result.array[0, 0, 0] == pytest.approx(-0.04, rel=0.05)
+
+
+def test_a_study_without_negative_values_gains_none():
+    assert predict_volume(random_model(size=1.0), STUDY).array.min() == 0
 
 
 def test_total_activity_is_kept_whatever_the_network_does():

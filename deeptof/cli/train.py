@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -106,6 +107,9 @@ def _run_hydra(
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(sys, "argv", ["deeptof train", *arguments]))
         stack.enter_context(mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"))
+        # Hydra takes over the root logger, which a Python caller wants back.
+        stack.enter_context(mock.patch.object(logging.root, "handlers", []))
+        stack.callback(logging.root.setLevel, logging.root.level)
         if sweeps and out:
             # Hydra keeps a sweep's own files in `hydra.sweep.dir`, which is ".".
             out.mkdir(parents=True, exist_ok=True)

@@ -150,9 +150,8 @@ def _image_method(name: str, folder: Path, manifest: "Manifest", notes: "Notes")
 
     provenance = read_card(folder).provenance
     for row in manifest.split("test"):
-        splits = {
-            seen.split for seen in provenance.simulated if seen.head and seen.head == row.cells.get("head")
-        }
+        anatomy = row.cells.get("anatomy_id")
+        splits = {seen.split for seen in provenance.simulated if anatomy and seen.anatomy_id == anatomy}
         if "train" in splits:
             raise InputError(
                 f"{folder} was trained on head {row.head}, which test subject {row.subject} of "

@@ -45,6 +45,8 @@ class Subject:
     split: str
     head: str
     anatomy: Path | None
+    anatomy_id: str
+    """A digest of the anatomy's voxels, or the name of a generated head."""
     protocol: Protocol
 
 
@@ -95,11 +97,14 @@ def plan_subjects(recipe: Recipe, count: int, anatomy: Path | None) -> list[Subj
         else:
             file = files[(index - generated_before) % len(files)]
             head, path, turn = _stem(file), anatomy.resolve() / file, names.index(_stem(file))
+        anatomy_id = recipe.heads[path.name] if path else head
         split = recipe.split or SPLIT_CYCLE[turn % len(SPLIT_CYCLE)]
         if recipe.no_test and split == "test":
             split = "train"
         subjects.append(
-            Subject(name, seed, split, head, path, draw_protocol(recipe.protocol, seed, "settings"))
+            Subject(
+                name, seed, split, head, path, anatomy_id, draw_protocol(recipe.protocol, seed, "settings")
+            )
         )
     return subjects
 
@@ -122,6 +127,7 @@ def manifest_row(subject: Subject, cohort: Path, folder: Path, sinogram: bool) -
     cells = {name: (folder / file).relative_to(cohort).as_posix() for name, file in files.items()}
     facts = {
         "head": subject.head,
+        "anatomy_id": subject.anatomy_id,
         "offset_mm": f"{offset_mm:.1f}",
         "seed": str(subject.seed),
         "simulated": "yes",

@@ -58,7 +58,8 @@ class Domain(Settings):
 class SimulatedSubject(Settings):
     """The manifest cells by which evaluation tells that a model has seen a simulated subject."""
 
-    head: str | None = None
+    anatomy_id: str | None = None
+    """Unlike `head`, which comes from a file's name, it names nobody."""
     seed: str | None = None
     split: Literal["train", "val"] = "train"
 

@@ -186,7 +186,7 @@ def _provenance(settings: TrainSettings, selection: Selection, start: Start | No
     before = start.model.card.provenance if start else Provenance()
     rows = [("train", row) for row in selection.train] + [("val", row) for row in selection.val]
     simulated = [
-        SimulatedSubject(head=row.cells.get("head"), seed=row.cells.get("seed"), split=split)  # type: ignore[arg-type]
+        SimulatedSubject(anatomy_id=row.cells.get("anatomy_id"), seed=row.cells.get("seed"), split=split)  # type: ignore[arg-type]
         for split, row in rows
         if _is_simulated(row)
     ]

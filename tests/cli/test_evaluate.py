@@ -101,8 +101,8 @@ def test_further_models_go_by_their_folders():
     ("split", "status", "message"), [("train", 2, "was trained on head h1"), ("val", 0, "flatters")]
 )
 def test_a_model_that_has_seen_a_test_head(tmp_path, deeptof, split, status, message):
-    model = identity_model(tmp_path / "model", SimulatedSubject(head="h1", split=split))
-    found, printed = deeptof(subjects(tmp_path, "test", [0], head="h1"), "--model", model)
+    model = identity_model(tmp_path / "model", SimulatedSubject(anatomy_id="a1", split=split))
+    found, printed = deeptof(subjects(tmp_path, "test", [0], head="h1", anatomy_id="a1"), "--model", model)
     assert found == status
     assert message in printed
 

@@ -152,12 +152,18 @@ def test_unrelated_sets_train_and_the_test_split_is_never_read(tmp_path, capsys)
         tmp_path,
         ("train", "train", "test"),
         blank={0: ["tof"], 1: ["non_tof"]},
-        cells=lambda n: {"head": f"head{n}", "seed": str(n), "simulated": "" if n == 1 else "yes"},
+        cells=lambda n: {
+            "head": f"head{n}",
+            "anatomy_id": f"a{n}",
+            "seed": str(n),
+            "simulated": "" if n == 1 else "yes",
+        },
     )
     for path in tmp_path.glob("Doe^2*"):
         path.write_text("not an image")
     card = read_card(train(Request(manifest, tmp_path / "run"), tiny_settings("experiment=unpaired")))
-    assert [(subject.head, subject.seed) for subject in card.provenance.simulated] == [("head0", "0")]
+    assert [(subject.anatomy_id, subject.seed) for subject in card.provenance.simulated] == [("a0", "0")]
+    assert "head0" not in card.model_dump_json()
     assert (card.provenance.real_studies, card.provenance.steps, card.provenance.validation) == (1, 4, {})
     assert "no pairs to validate on" in capsys.readouterr().err
 

@@ -1,11 +1,148 @@
-"""Reading a PET study, whatever its format."""
+"""Reading and writing a PET study, whatever its format."""
 
+from os import PathLike
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from deeptof.core.errors import InputError
+from deeptof.core.output import check_free
+from deeptof.core.study import Study
 from deeptof.core.volume import Volume
-from deeptof.io.nifti import read_nifti
+from deeptof.io import nifti
+from deeptof.io.suv import Overrides
+
+_HOLE_MM = 20.0
+_TISSUE_SHARE = 0.8
+
+
+def read_study(
+    path: str | PathLike[str],
+    overrides: Overrides | None = None,
+    *,
+    series: str | None = None,
+    cropped: bool = False,
+    any_modality: bool = False,
+) -> Study:
+    """Open a NIfTI file, a folder of DICOM, or the series of one DICOM file.
+
+    `series` picks one of several PET series by number, UID or part of its description. `cropped` accepts a
+    series that lacks slices at its ends. `any_modality` accepts a CT or MR series where there is no PET.
+    """
+    path, overrides = Path(path), overrides or Overrides()
+    if not path.exists():
+        raise InputError(f"{path} does not exist; check the path")
+    if path.is_file() and (nifti.is_nifti(path) or path.suffix.lower() in (".mgz", ".mgh")):
+        return nifti.read_nifti_study(path, overrides)
+    from deeptof.io.dicom.read import read_dicom_study
+
+    return read_dicom_study(path, overrides, series, cropped, any_modality)
+
+
+def check_target(source: Path, target: Path, overwrite: bool) -> None:
+    """Refuse a target that would harm the input or anything else that deeptof did not write."""
+    inside, outside = source.resolve(), target.resolve()
+    if outside == inside or outside in inside.parents or (target.exists() and target.samefile(source)):
+        raise InputError(f"{target} is or holds the input; choose another name for the output")
+    if nifti.is_nifti(target):
+        if target.is_dir():
+            raise InputError(f"{target} is a folder; choose another name for the output")
+        check_free(target, overwrite)
+        if target.exists() and _is_foreign_image(target):
+            raise InputError(
+                f"{target} is an image that deeptof did not write; move it or choose another name"
+            )
+        return
+    if source.is_file() and nifti.is_nifti(source):
+        raise InputError(f"{target}: only a DICOM input gives DICOM; end the name with .nii.gz or .nii")
+    if inside in outside.parents:
+        raise InputError(f"{target} lies inside the input, which would gain a series; choose another folder")
+    check_free(target, overwrite)
+    from deeptof.io.dicom.write import check_replaceable
+
+    check_replaceable(target)
+
+
+def _is_foreign_image(path: Path) -> bool:
+    try:
+        return not nifti.is_from_deeptof(path)
+    except InputError:
+        return False
+
+
+def write_study(study: Study, path: str | PathLike[str], overwrite: bool = False) -> None:
+    """Write NIfTI if the name ends in .nii or .nii.gz, else a prediction as a folder of DICOM."""
+    path = Path(path)
+    check_target(study.path, path, overwrite)
+    if nifti.is_nifti(path):
+        nifti.write_nifti_study(study, path, overwrite)
+    else:
+        from deeptof.io.dicom.write import write_series
+
+        write_series(study, path, overwrite)
 
 
 def read_image(path: Path) -> Volume:
-    """The one frame of a static study that a manifest names, in SUV where the file allows."""
-    return read_nifti(path)
+    """The one frame of a static study that a manifest names, in SUV where the file allows, and finite."""
+    study = as_listed(read_study(path))
+    (array,) = checked_frames(study)
+    return Volume(without_nan(array), study.grid, study.unit)
+
+
+def as_listed(study: Study) -> Study:
+    """A study as training and evaluation take it."""
+    if study.frame_count > 1:
+        raise InputError(f"{study.path} has {study.frame_count} frames; give a static image")
+    return study if study.suv.factors is None else study.to_suv()
+
+
+def without_nan(array: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.where(np.isnan(array), np.float32(0), array) if np.isnan(array.max()) else array
+
+
+def checked_frames(study: Study) -> list[NDArray[np.float32]]:
+    """Every frame, unless the study is empty, or has values that are infinite or NaN inside the head.
+
+    Single frames may be empty, as those before an injection are.
+    """
+    frames, has_activity = [], False
+    for index in range(study.frame_count):
+        array = study.read_frame(index)
+        place = f"{study.path}, frame {index + 1}," if study.frame_count > 1 else study.path
+        finite = without_nan(array)
+        low, high = finite.min(), finite.max()
+        if np.isinf([low, high]).any():
+            raise InputError(f"{place} holds infinite values; reconstruct or export it again")
+        if finite is not array and high > 0 and (voxel := _hole(np.isnan(array), finite, study)):
+            raise InputError(
+                f"{place} has NaN inside the brain, at voxel {voxel}; use the image before masking"
+            )
+        has_activity |= bool(high > 0)
+        frames.append(array)
+    if not has_activity:
+        raise InputError(
+            f"{study.path} holds no activity: every voxel is zero, negative or NaN; export it again"
+        )
+    return frames
+
+
+def _hole(missing: NDArray[np.bool_], finite: NDArray[np.float32], study: Study) -> tuple[int, ...] | None:
+    """A NaN voxel that is not background: one that tissue surrounds, or in a slab that parts the tissue."""
+    from scipy import ndimage
+
+    tissue = finite > 0.25 * finite.mean(where=finite > 0, dtype=np.float64)
+    (box,) = ndimage.find_objects(tissue.view(np.uint8))
+    missing, tissue = missing[box], tissue[box]
+    if not missing.any():
+        return None
+    window = [2 * round(_HOLE_MM / 2 / size_mm) + 1 for size_mm in study.grid.voxel_mm]
+    inside = ndimage.uniform_filter(tissue.astype(np.float32), window, mode="constant") > _TISSUE_SHARE
+    # A large hole has no voxel with so much tissue around it, but it does not reach the outside.
+    parts, count = ndimage.label(np.pad(missing | ~tissue, 1, constant_values=True))
+    enclosed = np.arange(count + 1) > 1
+    inside |= enclosed[parts[1:-1, 1:-1, 1:-1]]
+    for axis in range(3):
+        inside |= missing.all(axis=tuple({0, 1, 2} - {axis}), keepdims=True)
+    found = np.argwhere(inside & missing)
+    return tuple(int(i + part.start) for i, part in zip(found[0], box, strict=True)) if len(found) else None

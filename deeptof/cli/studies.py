@@ -1,0 +1,35 @@
+"""The options of the commands that read a PET study."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from deeptof.io.suv import Overrides
+
+_OVERRIDES = {
+    "weight_kg": ("KG", "the patient's weight"),
+    "dose_mbq": ("MBQ", "the injected dose"),
+    "injection_time": ("TIME", "when it was injected: 10:05:00 or 2025-01-31T10:05:00"),
+    "scan_time": ("TIME", "the time to which the pixels are decay corrected"),
+    "half_life_s": ("S", "the radionuclide's half-life"),
+    "height_m": ("M", "the patient's height, to undo lean-body-mass and similar SUVs"),
+    "sex": ("M|F|O", "the patient's sex, for the same"),
+    "unit": ("UNIT", "the unit of a NIfTI image: Bq/mL, kBq/mL or SUV"),
+}
+
+
+def add_study_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("DICOM").add_argument
+    add("--series", metavar="WHICH", help="one of several PET series: its number, UID or description")
+    add("--cropped", action="store_true", help="accept a series that lacks slices at its ends")
+    add = parser.add_argument_group("SUV: supply what the header lacks, or replace what it has").add_argument
+    for name, (metavar, text) in _OVERRIDES.items():
+        add(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+
+
+def overrides(args: argparse.Namespace) -> "Overrides":
+    from deeptof.core.validation import parse
+    from deeptof.io.suv import Overrides
+
+    given = {name: value for name in _OVERRIDES if (value := getattr(args, name)) is not None}
+    return parse(Overrides, given, "options")

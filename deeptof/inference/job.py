@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from deeptof import __version__
 from deeptof.core.errors import InputError
-from deeptof.core.output import staged
+from deeptof.core.output import PARTIAL_PREFIX, staged
 from deeptof.core.study import SYNTHETIC_MARK, Study
 from deeptof.core.volume import Volume
 from deeptof.inference.preview import draw_preview
@@ -35,6 +36,13 @@ def preview_path(output: Path) -> Path:
 
 def record_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.provenance.json")
+
+
+def _remove_killed_drafts(output: Path) -> None:
+    names = (output.name, preview_path(output).name, record_path(output).name)
+    for stage in output.parent.glob(f"{PARTIAL_PREFIX}*"):
+        if any((stage / name).exists() for name in names):
+            shutil.rmtree(stage, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,7 @@ class Predictor:
             text.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
             picture.save(image, compress_level=1)
             write_study(prediction, output, overwrite)
+        _remove_killed_drafts(output)
         return forced
 
     def is_finished(self, source: Path, output: Path) -> bool:

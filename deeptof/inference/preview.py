@@ -34,8 +34,8 @@ def _view(volume: Volume) -> tuple[list[int], float]:
     centre, width_mm = [], 0.0
     for axis, size_mm in enumerate(volume.grid.voxel_mm):
         profile = np.cumsum(weights.sum(axis=tuple({0, 1, 2} - {axis})))
-        first, last = 2 * np.searchsorted(profile, profile[-1] * np.array([0.01, 0.99]))
-        centre.append(int(first + last) // 2)
+        first, middle, last = 2 * np.searchsorted(profile, profile[-1] * np.array([0.01, 0.5, 0.99]))
+        centre.append(int(middle))
         width_mm = max(width_mm, 1.35 * (last - first + 2) * size_mm)
     return centre, width_mm
 
@@ -59,7 +59,7 @@ def draw_preview(before: Volume, after: Volume, note: str = "") -> Image.Image:
         np.array([_plane(volume, axis, centre, width_mm) for _, axis, _ in _PLANES])
         for volume in (before, after)
     )
-    top = float(np.percentile(inputs[:, ::3, ::3], 99.8).clip(0)) or float(np.abs(inputs).max()) or 1.0
+    top = float(np.percentile(inputs[:, ::3, ::3], 99.8).clip(0)) * 1.1 or float(np.abs(inputs).max()) or 1.0
     changes = outputs - inputs
     # A floor keeps changes that do not matter from looking large.
     reach = max(float(np.percentile(np.abs(changes[:, ::3, ::3]), 99.8)), 0.05 * top)

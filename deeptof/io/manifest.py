@@ -119,7 +119,7 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     for name, count in Counter(filter(None, columns)).items():
         if count > 1:
             raise InputError(f"{path} has the column {name} {count} times; keep one")
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     for cells in reader:
         line, cells = start + 1 + reader.line_num, [from_text(cell.strip()) for cell in cells]
         if any(cells[len(columns) :]):

@@ -30,7 +30,7 @@ UNIT_PREFIX = "deeptof unit="
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _MAX_GZIP_RATIO = 1040
 _MAX_EXTENSION_BYTES = 2**26
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: Any = (
     HeaderDataError,
     ValueError,
     OverflowError,

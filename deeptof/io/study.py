@@ -13,8 +13,11 @@ from deeptof.core.volume import Volume
 from deeptof.io import nifti
 from deeptof.io.suv import Overrides
 
+# NaN lies inside the brain if tissue fills more than these shares of the cube around it. NaN that is joined to
+# the outside needs the larger one, since the clefts of a tight brain mask reach 0.8.
 _HOLE_MM = 20.0
-_TISSUE_SHARE = 0.8
+_ISLAND_SHARE = 0.5
+_CLEFT_SHARE = 0.92
 
 
 def read_study(
@@ -137,11 +140,10 @@ def _hole(missing: NDArray[np.bool_], finite: NDArray[np.float32], study: Study)
     if not missing.any():
         return None
     window = [2 * round(_HOLE_MM / 2 / size_mm) + 1 for size_mm in study.grid.voxel_mm]
-    inside = ndimage.uniform_filter(tissue.astype(np.float32), window, mode="constant") > _TISSUE_SHARE
-    # A large hole has no voxel with so much tissue around it, but it does not reach the outside.
-    parts, count = ndimage.label(np.pad(missing | ~tissue, 1, constant_values=True))
-    enclosed = np.arange(count + 1) > 1
-    inside |= enclosed[parts[1:-1, 1:-1, 1:-1]]
+    share = ndimage.uniform_filter(tissue.astype(np.float32), window, mode="constant")
+    parts, _ = ndimage.label(np.pad(missing, 1, constant_values=True))
+    is_island = parts[1:-1, 1:-1, 1:-1] > 1
+    inside = share > np.where(is_island, _ISLAND_SHARE, _CLEFT_SHARE)
     for axis in range(3):
         inside |= missing.all(axis=tuple({0, 1, 2} - {axis}), keepdims=True)
     found = np.argwhere(inside & missing)

@@ -183,6 +183,7 @@ def _restate_frame(header: Dataset, groups: Dataset) -> None:
         "TriggerTime": next((delay for delay in delays_ms if delay is not None), None),
         "DecayFactor": tags.item(groups, "PETFrameCorrectionFactorsSequence").get("DecayFactor"),
         "ReconstructionMethod": method,
+        "AnatomicRegionSequence": tags.item(groups, "FrameAnatomySequence").get("AnatomicRegionSequence"),
     }.items():
         if value is not None and keyword not in header:
             put(header, keyword, value)

@@ -89,6 +89,7 @@ def _labels(header: Dataset, modality: str) -> Labels:
         tracer="FDG" if tracer_name(tags.text(code, "CodeValue")) == "FDG" else tracer_name(*names),
         radionuclide=scale.radionuclide(header),
         reconstruction=method,
-        body_part=tags.text(header, "BodyPartExamined"),
+        body_part=tags.text(header, "BodyPartExamined")
+        or tags.text(tags.item(header, "AnatomicRegionSequence"), "CodeMeaning"),
         synthetic=is_synthetic(header),
     )

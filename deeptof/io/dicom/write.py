@@ -243,6 +243,8 @@ def _complete_classic(image: Dataset, source: DicomHeaders, number: int) -> None
         if start and series
         else 0.0,
     }
+    if "BodyPartExamined" not in image and "AnatomicRegionSequence" not in image:
+        required["Laterality"] = None
     if dynamic and "SeriesType" not in image:
         required["NumberOfTimeSlices"] = len(source.frames)
     if tags.text(image, "DecayCorrection") != "NONE":

@@ -93,7 +93,8 @@ def find_studies(root: Path, problems: list[str]) -> list[Found]:
                 f"{folder} mixes several series in its subfolders; put each in a folder of its own"
             )
             continue
-        ids = (tags.text(series.header, keyword) for keyword in ("StudyInstanceUID", "PatientID"))
+        with tags.reading(series.files[0].path):
+            ids = [tags.text(series.header, keyword) for keyword in ("StudyInstanceUID", "PatientID")]
         found.append(Found(series.files[0].path if shared else folder, _parts(folder, root), *ids))
     if not found and not problems:
         raise InputError(f"{root} holds no PET DICOM and no NIfTI file; check the path")

@@ -103,7 +103,7 @@ class _File:
 
 
 def _read_header(path: Path) -> Any:
-    with _opened(path) as file:
+    with _opened(path) as file, np.errstate(invalid="ignore"):
         block = file.read(nib.Nifti2Header.sizeof_hdr)
         if path.suffix.lower() in (".mgz", ".mgh") and len(block) > 90 and block.startswith(b"\0\0\0\1"):
             return nib.freesurfer.mghformat.MGHHeader(block[:90], check=False)
@@ -132,7 +132,8 @@ def _open(path: Path) -> _File:
     check_size(path, shape, frames)
     if set(sizes[4:]) != {1} or header.get_data_dtype().kind not in "iuf":
         raise InputError(f"{path} holds vectors, colours or complex values; give a 3D or 4D image of numbers")
-    affine = header.get_best_affine().astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        affine = header.get_best_affine().astype(np.float64)
     if isinstance(header, nib.Nifti1Header):
         affine[:3] *= _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:

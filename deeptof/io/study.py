@@ -13,8 +13,8 @@ from deeptof.core.volume import Volume
 from deeptof.io import nifti
 from deeptof.io.suv import Overrides
 
-# NaN lies inside the brain if tissue fills more than these shares of the cube around it. NaN that is joined to
-# the outside needs the larger one, since the clefts of a tight brain mask reach 0.8.
+# NaN lies inside the brain if tissue fills more than these shares of the cube around it. NaN that is
+# joined to the outside needs the larger one, since the clefts of a tight brain mask reach 0.8.
 _HOLE_MM = 20.0
 _ISLAND_SHARE = 0.5
 _CLEFT_SHARE = 0.92

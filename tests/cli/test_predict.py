@@ -3,10 +3,10 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import pydicom
 import pytest
 import torch
 from PIL import Image
@@ -89,7 +89,9 @@ def test_nifti_gives_a_result_a_picture_and_a_record(tmp_path, predict, model, e
     with Image.open(tmp_path / "new/out.nii.gz.preview.png") as picture:
         pixels = np.array(picture).astype(int)
     assert (pixels[:, :670].max(axis=2) < 100).mean() > 0.05
-    assert (np.ptp(pixels[:, 690:], axis=2) > 30).mean() > 0.05
+    coloured = np.ptp(pixels[:970], axis=2) > 0
+    assert not coloured[:, :680].any()
+    assert coloured[:, 680:].mean() > 0.05
 
 
 def test_axis_order_and_unit_do_not_matter(tmp_path, predict, expected):
@@ -263,7 +265,7 @@ def test_overwrite_replaces_only_earlier_results(tmp_path, predict):
 def test_a_failed_run_leaves_nothing_and_keeps_the_earlier_result(
     tmp_path, predict, monkeypatch, error, status
 ):
-    source, write = write_series(tmp_path / "in", HEAD), pydicom.dcmwrite
+    source, write = write_series(tmp_path / "in", HEAD), Path.write_bytes
     predict(source, tmp_path / "earlier")
     before = contents(tmp_path)
 
@@ -272,7 +274,7 @@ def test_a_failed_run_leaves_nothing_and_keeps_the_earlier_result(
             raise error
         write(path, *arguments, **options)
 
-    monkeypatch.setattr(pydicom, "dcmwrite", fail_midway)
+    monkeypatch.setattr(Path, "write_bytes", fail_midway)
     predict(source, tmp_path / "out", status=status)
     predict(source, tmp_path / "earlier", "--overwrite", status=status)
     assert contents(tmp_path) == before
@@ -282,14 +284,15 @@ def test_a_killed_run_leaves_no_result_and_the_next_one_works(tmp_path, predict,
     source = write_series(tmp_path / "in", HEAD)
     before = contents(source)
     script = """
-import os, signal, sys, pydicom
+import os, signal, sys
+from pathlib import Path
 from deeptof.cli.main import run
-write = pydicom.dcmwrite
+write = Path.write_bytes
 def die_midway(path, *arguments, **options):
     if path.name == "000005.dcm":
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, *arguments, **options)
-pydicom.dcmwrite = die_midway
+Path.write_bytes = die_midway
 run(sys.argv[1:])
 """
     command = [sys.executable, "-c", script, "predict", source, tmp_path / "out", "--model", model]

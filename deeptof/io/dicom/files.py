@@ -109,10 +109,12 @@ def find_series(paths: Iterable[Path], only_pet: bool = False) -> list[Series]:
     found: dict[str, Series] = {}
     for path in progress(paths, "Finding series", "file") if len(paths) > _FILES_WORTH_A_BAR else paths:
         header = read_header(path)
-        modality = "" if header is None else _modality(header)
-        if header is None or not modality or (only_pet and modality != "PT"):
+        if header is None:
             continue
-        series_uid = tags.text(header, "SeriesInstanceUID")
+        with tags.reading(path):
+            modality, series_uid = _modality(header), tags.text(header, "SeriesInstanceUID")
+        if not modality or (only_pet and modality != "PT"):
+            continue
         if modality == "PT" and "PixelData" not in header:
             raise InputError(f"{path} is truncated: it ends before its pixels; export the series again")
         found.setdefault(series_uid, Series(modality, series_uid, [])).files.append(File(path, header))

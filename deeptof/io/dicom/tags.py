@@ -30,10 +30,12 @@ def reading(path: Path) -> Iterator[None]:
         warnings.simplefilter("ignore")
         try:
             yield
-        except (InputError, PermissionError):
+        except (InputError, MemoryError):
             raise
         # pydicom parses lazily, and a damaged file raises almost any kind of error from it or a codec.
         except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
             cause = f"{type(error).__name__}: {error}".splitlines()[0][:160]
             raise InputError(f"{path} is damaged or truncated ({cause}); export the series again") from error
 

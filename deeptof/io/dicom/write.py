@@ -1,17 +1,15 @@
 """Writing a prediction as a derived series of classic PET images."""
 
-import warnings
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.datadict import keyword_dict
-from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.dataset import Dataset
 
 from deeptof import __version__
 from deeptof.core.errors import InputError
@@ -19,6 +17,7 @@ from deeptof.core.output import staged
 from deeptof.core.study import SYNTHETIC_MARK, Study
 from deeptof.io import suv
 from deeptof.io.dicom import scale, tags
+from deeptof.io.dicom.encode import SeriesEncoder
 from deeptof.io.dicom.files import read_header
 from deeptof.io.dicom.multiframe import put, put_injection, put_reference_time
 from deeptof.io.dicom.read import DERIVATION_PREFIX, DicomHeaders, is_synthetic
@@ -89,11 +88,12 @@ def write_series(study: Study, folder: Path, overwrite: bool = False) -> None:
         raise InputError(
             f"{folder}: DICOM keeps the input's units; write SUV to a name that ends with .nii.gz"
         )
-    with warnings.catch_warnings(), staged(folder, overwrite) as draft:
-        warnings.simplefilter("ignore")
+    # Elements of the source that nothing has needed so far are first parsed here.
+    with staged(folder, overwrite) as draft, tags.reading(study.path):
         draft.mkdir()
+        encoder = SeriesEncoder()
         for number, image in enumerate(_images(study, source), start=1):
-            pydicom.dcmwrite(draft / f"{number:06}.dcm", image, enforce_file_format=True)
+            encoder.save(image, draft / f"{number:06}.dcm")
 
 
 def _images(study: Study, source: DicomHeaders) -> Iterator[Dataset]:
@@ -218,9 +218,6 @@ def _derive(piece: Slice, shared: Dataset) -> Dataset:
     put(image, "SourceImageSequence", [reference])
     put(image, "SOPClassUID", reference.ReferencedSOPClassUID)
     put(image, "SOPInstanceUID", uid.generate_uid(None))
-    image.file_meta = FileMetaDataset()
-    # An implicit file does not say what its private values are, so it stays implicit.
-    image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     return image
 
 

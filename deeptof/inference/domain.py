@@ -12,7 +12,7 @@ from deeptof.io.study import without_nan
 from deeptof.models.card import Domain
 
 MAX_HEAD_MM = 230.0
-"""The middle 90 % of a head's activity spans about 130 mm, and under 200 mm with neck and shoulders."""
+"""The middle 90 % of a head's activity spans about 130 mm. The rest is room for neck and shoulders."""
 
 _BLOCK_MM = 8.0
 _HAZE = 0.05

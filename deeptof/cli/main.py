@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import io
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -65,4 +67,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    # A scheduler's SIGTERM then removes partial results, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

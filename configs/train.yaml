@@ -29,10 +29,10 @@ data:
   paired: true                # false draws non-TOF and TOF patches from unrelated studies
   holdout: 0.083              # the share of heads to validate on if the manifest has no val pairs
   voxel_mm: null              # the network's voxels; null: the cohort's median
-  patch: [40, 40, 40]
+  patch: [48, 48, 24]
   batch_size: 4               # over all devices together
   centres: {other: 0.05, brain: 0.75, lesion: 0.2}   # how often a patch is drawn near each
-  weights: {other: 0.3, brain: 1.0, lesion: 1.0}     # of the paired loss; lesion includes a 2-voxel rim
+  weights: {other: 0.1, brain: 1.0, lesion: 1.0}     # of the paired loss; lesion includes a 2-voxel rim
   balance_studies: true       # count each study's error relative to its input's
   flips: [0, 1, 2]            # left-right, front-back, up-down
 

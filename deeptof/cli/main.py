@@ -1,6 +1,7 @@
 """The `deeptof` command: picks a verb, runs it, and turns a user's mistake into one line."""
 
 import argparse
+import gc
 import importlib
 import io
 import signal
@@ -71,4 +72,9 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # Importing torch makes so many lasting objects that collecting among them, on the way in and again on
+    # the way out, would take a fifth of a short command.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

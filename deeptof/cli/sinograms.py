@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from numpy.typing import NDArray
+
 from deeptof.cli import config
 from deeptof.core.errors import InputError
 from deeptof.core.output import check_free
@@ -56,16 +58,20 @@ def read_corrected(path: Path, args: argparse.Namespace, device: Device) -> Sino
 
 
 def describe_sinogram(path: Path) -> dict[str, str]:
-    """What the header says. The counts are not read."""
+    """What the header says and, if the data are there, their sum."""
     if is_hdf5(path):
         description = read_description(path)
         scanner, position = description.scanner, str(description.patient_position)
         facts = {"format": f"deeptof sinogram, version {FORMAT_VERSION}", "image unit": description.unit}
+        values: NDArray | None = read_hdf5(path).prompts
     else:
         raw = _reader().open(path)
         scanner, position = raw.scanner, raw.patient_position
         found = "" if raw.data.is_file() else ", missing"
         facts = {"format": "Interfile sinogram", "data file": f"{raw.data} ({raw.dtype.name}{found})"}
+        values = None if found else raw.read()
+    if values is not None:
+        facts |= {"sum": f"{values.sum(dtype=float):.2f}", "range": f"{values.min():g} to {values.max():g}"}
     timing = scanner.timing
     return facts | {
         "scanner": f"{scanner.name}, {scanner.rings} rings of {scanner.crystals_per_ring} crystals",

@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 from deeptof.data.training_cache import BRAIN, NEAR_LESION, CachedStudy
 from deeptof.data.training_cohort import REFERENCE, SOURCE, Cohort, DataSettings, Zones
 from deeptof.models.card import Normalisation
-from deeptof.models.context import Context
+from deeptof.models.context import HANDED_MAP, Context
 from deeptof.models.preparation import network_scale
 
 _LEAST_ERROR = 1e-3
@@ -58,7 +58,8 @@ class RandMirror(Randomizable, Transform):
 
     def __call__(self, sample: Sample) -> Sample:
         axes = tuple(axis - 3 for axis in self.axes if self.R.random() < 0.5)
-        return {**sample, "arrays": {name: np.flip(array, axes) for name, array in sample["arrays"].items()}}
+        arrays = {name: np.flip(array, axes) for name, array in sample["arrays"].items()}
+        return {**sample, "arrays": arrays, "handedness": -1 if (-3 in axes) != (-2 in axes) else 1}
 
 
 class ToNetworkInput(Transform):
@@ -75,6 +76,7 @@ class ToNetworkInput(Transform):
         scale = np.float32(network_scale(self.normalisation, study.level, study.unit))
         result: Sample = {role: (arrays[column] * scale)[None] for role, column in self.roles.items()}
         context = Context(torch.from_numpy(arrays["maps"].copy()), torch.tensor(study.descriptors))
+        context.maps[HANDED_MAP : HANDED_MAP + 1] *= sample["handedness"]
         result[f"{next(iter(self.roles))}_context"] = context
         if "lesions" in arrays:
             result["spots"] = np.maximum(arrays["lesions"], 0)[None]

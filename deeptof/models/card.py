@@ -17,7 +17,7 @@ class CompactSettings(Settings):
     name: Literal["compact"] = "compact"
     width: int = Field(default=32, ge=4, le=128)
     """Channels at the first level; level n has n times as many."""
-    depth: int = Field(default=2, ge=1, le=8)
+    depth: int = Field(default=6, ge=1, le=12)
     """Residual blocks at each level."""
     levels: int = Field(default=2, ge=1, le=3)
 

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from deeptof.models.filters import along_axes, binomial_matrix, gaussian
 
-MAP_COUNT = 4
+MAP_COUNT = 6
+HANDED_MAP = 5
+"""This map changes sign when the study is mirrored left to right, or front to back."""
 DESCRIPTOR_COUNT = 8
 
 BRAIN_THRESHOLD = 0.5
@@ -22,11 +25,12 @@ BRAIN_THRESHOLD = 0.5
 _SCALP = 0.08
 _BAND_ORDERS = (1, 2, 4)
 _LEAST_BAND = 1e-5
+_TOF_WINDOW_MM = 35.0
 
 
 class Context(NamedTuple):
     maps: Tensor
-    """(..., MAP_COUNT, x, y, z): near and far activity, depth in the head, and local noise."""
+    """(..., MAP_COUNT, x, y, z): near activity, depth in the head, local noise, and the three `_far_activity`."""
     descriptors: Tensor
     """(..., DESCRIPTOR_COUNT): the logarithms of detail in six bands and of the study's own voxel size."""
 
@@ -54,5 +58,43 @@ def describe(image: Tensor, voxel_mm: Sequence[float], native_voxel_mm: Sequence
     # Each map is shifted and scaled to vary by about 1 over a brain.
     noise = smooth((detail.abs() / bands[-1]).clamp(max=10), 10, 6)
     depth = smooth((local / _SCALP).clamp(0, 1), 35, 4)
-    maps = [3 * smooth(image, 10, 4) - 2, 6 * smooth(image, 35, 4) - 3, 5 * depth - 4, 2 * noise - 2]
+    far, *lopsided = _far_activity(smooth(image, 3, 6), voxel_mm)
+    maps = [
+        3 * smooth(image, 10, 4) - 2,
+        5 * depth - 4,
+        2 * noise - 2,
+        far / 16 - 3.5,
+        *(m / 8 for m in lopsided),
+    ]
     return Context(torch.stack(maps).clamp(-8, 8), descriptors)
+
+
+def _far_activity(image: Tensor, voxel_mm: Sequence[float]) -> list[Tensor]:
+    """The activity, in mm, that a transaxial line through each voxel crosses beyond the reach of TOF.
+
+    It is what slows a non-TOF reconstruction, and it slows most the detail that runs along the lines with
+    most of it. So this gives its mean over the lines' angle a, and its means times cos 2a and sin 2a.
+    """
+    # The maps are smooth, so every second voxel will do; padding to twice the size avoids wrapping.
+    to_even = [side for length in image.shape[::-1] for side in (0, length % 2)]
+    coarse = functional.avg_pool3d(functional.pad(image[None], to_even, "replicate"), 2)[0]
+    size = [2 * length for length in coarse.shape[:2]]
+    x, y = (
+        2 * step * length * torch.fft.fftfreq(length) for step, length in zip(voxel_mm, size, strict=False)
+    )
+    offset = torch.complex(*torch.meshgrid(x, y, indexing="ij"))
+    radius = offset.abs().clamp(min=1e-3)
+    mean = (
+        -torch.expm1(-0.5 * (radius / _TOF_WINDOW_MM) ** 2)
+        * 4
+        * voxel_mm[0]
+        * voxel_mm[1]
+        / (torch.pi * radius)
+    )
+    turning = mean * (offset / radius) ** 2
+    spectra = torch.fft.rfft2(torch.stack([mean, turning.real, turning.imag]))[..., None]
+    maps = torch.fft.irfft2(spectra * torch.fft.rfft2(coarse, size, (0, 1)), size, (1, 2))
+    maps = functional.interpolate(
+        maps[None, :, : len(coarse), : coarse.shape[1]], scale_factor=2, mode="trilinear"
+    )
+    return list(maps[0, :, *map(slice, image.shape)])

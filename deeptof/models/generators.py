@@ -51,10 +51,12 @@ def _zeroed(layer: nn.Conv2d | nn.Conv3d) -> nn.Module:
 
 
 class _Block(nn.Module):
+    """A transaxial convolution, then an axial one: a quarter of the work of two 3 x 3 x 3 ones."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first = nn.Conv3d(width, width, 3, padding=1)
-        self.second = nn.Conv3d(width, width, 3, padding=1)
+        self.first = nn.Conv3d(width, width, (3, 3, 1), padding=(1, 1, 0))
+        self.second = nn.Conv3d(width, width, (1, 1, 3), padding=(0, 0, 1))
 
     def forward(self, features: Tensor, gain: Tensor | None) -> Tensor:
         hidden = functional.silu(self.first(features))
@@ -112,7 +114,7 @@ class CompactGenerator(Generator):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
         side = 2**settings.levels
-        reach = 6 + 4 * settings.depth * (side - 1) + side
+        reach = 6 + 2 * settings.depth * (side - 1) + side
         self.multiple, self.reach = (side, side, side), (reach, reach, reach)
         self.bytes_per_voxel = 60 + 6 * width
 

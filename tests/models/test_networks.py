@@ -5,7 +5,7 @@ from scipy import ndimage
 from torch import nn
 
 from deeptof.models.card import CompactSettings, ResNetSettings
-from deeptof.models.context import Context, describe
+from deeptof.models.context import HANDED_MAP, MAP_COUNT, Context, describe
 from deeptof.models.discriminators import PaperDiscriminator
 from deeptof.models.filters import along_axes, binomial, gaussian, lanczos_matrix, sample_points
 from deeptof.models.generators import build_generator, depth_to_space, space_to_depth
@@ -17,7 +17,7 @@ def noise(*shape):
 
 
 def context_for(image):
-    return Context(torch.zeros(len(image), 4, *image.shape[2:]), torch.zeros(len(image), 8))
+    return Context(torch.zeros(len(image), MAP_COUNT, *image.shape[2:]), torch.zeros(len(image), 8))
 
 
 def test_filters_agree_with_scipy():
@@ -67,6 +67,25 @@ def test_the_papers_networks_have_the_stated_layers():
     assert (kinds.count(nn.Conv2d), kinds.count(nn.BatchNorm2d), kinds[-1]) == (9, 8, nn.Conv2d)
     scores = discriminator(100 * noise(2, 1, 32, 32, 1))
     assert 0 < scores.min() < scores.max() < 1
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_mirroring_a_study_mirrors_its_maps_and_negates_the_handed_one(axis):
+    image = torch.from_numpy(head()["non_tof"].array / 5)
+    expected = describe(image, (4, 4, 4), (4, 4, 4)).maps.flip(axis + 1)
+    expected[HANDED_MAP] *= 1 if axis == 2 else -1
+    torch.testing.assert_close(
+        describe(image.flip(axis), (4, 4, 4), (4, 4, 4)).maps, expected, atol=1e-3, rtol=0
+    )
+
+
+def test_far_activity_points_along_the_lines_that_cross_most_of_it():
+    x, y, _ = np.indices((64, 64, 8))
+    along_x, diagonal = (torch.from_numpy(np.abs(offset) < 6).float() for offset in (y - 32, x - y))
+    cosine, sine = describe(along_x, (3, 3, 3), (3, 3, 3)).maps[-2:, 32, 32, 4]
+    assert cosine > 0.2 > 10 * abs(sine)
+    cosine, sine = describe(diagonal, (3, 3, 3), (3, 3, 3)).maps[-2:, 32, 32, 4]
+    assert sine > 0.2 > 10 * abs(cosine)
 
 
 def test_descriptors_tell_noise_and_blur_apart():

@@ -16,7 +16,7 @@ from deeptof.models.store import load_model, new_model
 
 TINY = [
     "generator.width=8",
-    "generator.depth=1",
+    "generator.depth=2",
     "generator.levels=1",
     "reverse_generator.width=4",
     "discriminator.width=4",

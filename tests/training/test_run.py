@@ -21,7 +21,7 @@ SMALL_PAPER = ("normalisation.slice_voxels=32", "data.patch=[32,32,1]")
 @pytest.fixture(scope="module")
 def trained(manifest, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
-    settings = tiny_settings("trainer.max_steps=120", "data.patch=[16,16,16]", "loss.peak=5")
+    settings = tiny_settings("trainer.max_steps=400", "data.patch=[16,16,16]", "loss.peak=5")
     train(Request(manifest, out), settings)
     return out
 
@@ -43,7 +43,8 @@ def interrupt(_):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_experiment_composes_and_takes_steps(manifest, tmp_path, experiment):
-    settings = tiny_settings(f"experiment={experiment}", *SMALL_PAPER * (experiment == "paper_image"))
+    small = SMALL_PAPER * (experiment == "paper_image")
+    settings = tiny_settings(f"experiment={experiment}", "data.target=tof", *small)
     model = load_model(train(Request(manifest, tmp_path), settings))
     study = head(5)["non_tof"]
     assert 0 < np.abs(predict_volume(model, study).array - study.array).max() < 5
@@ -81,7 +82,7 @@ def test_tensorboard_has_losses_scores_pictures_and_settings(trained):
     }
     expected |= {f"val/{name}{suffix}" for name in ("rmse", "psnr", "ssim") for suffix in ("", "_input")}
     assert expected <= set(events.Tags()["scalars"])
-    assert [event.step for event in events.Images(*events.Tags()["images"])] == [60, 120]
+    assert [event.step for event in events.Images(*events.Tags()["images"])] == [200, 400]
     assert b"optimiser.learning_rate" in b"".join(events.PluginTagToContent("hparams").values())
 
 

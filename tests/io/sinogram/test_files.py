@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from deeptof.cli.config import load_scanner, shipped
 from deeptof.cli.main import run
+from deeptof.cli.sinograms import describe_sinogram
 from deeptof.core.errors import InputError
 from deeptof.core.sinogram import PATIENT_POSITIONS, Sinogram
 from deeptof.core.volume import Grid, Volume
@@ -256,9 +257,13 @@ def test_damaged_foreign_and_newer_hdf5_files_are_refused(folder, capsys):
 
 
 @pytest.mark.parametrize(("name", "total"), [("smalllong", 102736.76), ("scatter_cylinder", 6996.62)])
-def test_stir_s_own_files(reference_data, tmp_path, name, total):
-    path = reference_data / "interfile" / f"{name}.hs"
-    assert READER.read(path).total_prompts == pytest.approx(total, rel=1e-6)
+def test_stir_s_own_files(reference_data, name, total):
+    facts = describe_sinogram(reference_data / "interfile" / f"{name}.hs")
+    assert float(facts["sum"]) == pytest.approx(total, rel=1e-6)
+
+
+def test_stir_s_own_file_reconstructs(reference_data, tmp_path):
+    path = reference_data / "interfile" / "scatter_cylinder.hs"
     assert run(["reconstruct", str(path), str(tmp_path / "x.nii")]) == 0
     assert read_nifti(tmp_path / "x.nii").array.max() > 0
 

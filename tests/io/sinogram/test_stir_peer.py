@@ -71,7 +71,9 @@ def test_we_reconstruct_what_stir_projects(stir_prefix, tmp_path, change):
 
 @pytest.mark.parametrize("tof", [False, True])
 def test_stir_reconstructs_what_we_write(stir_prefix, tmp_path, tof):
-    scanner = SCANNER.model_copy(update={"max_ring_difference": 1}) if tof else SCANNER
+    scanner = (
+        SCANNER.model_copy(update={"max_ring_difference": 1, "ring_gap_every": None}) if tof else SCANNER
+    )
     data = scan(phantom(GRID), scanner, trues=3e8).measured
     write_hdf5(data if tof else data.tof_summed(), tmp_path / "ours.h5")
     header = tmp_path / "ours.hs"

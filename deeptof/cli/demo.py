@@ -8,8 +8,6 @@ from deeptof.core.errors import InputError
 from deeptof.core.output import check_free
 
 SPLITS = ("train", "train", "train", "val", "test", "test", "test")
-SEED = 1000
-"""Far from the seeds of other cohorts, so that no bundled model has seen these heads."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     check_free(out / "report", args.overwrite)
 
     print(f"1/4 Simulating {len(SPLITS)} subjects. The first run also compiles the projector.", flush=True)
-    recipe = Recipe(seed=SEED, protocol=protocol_template("benchmark", args.scanner, []))
+    recipe = Recipe(protocol=protocol_template("benchmark", args.scanner, []))
     planned = plan_subjects(recipe, len(SPLITS), None)
     subjects = [replace(subject, split=split) for subject, split in zip(planned, SPLITS, strict=True)]
     manifest = simulate_cohort(out / "cohort", recipe, subjects, args.overwrite)

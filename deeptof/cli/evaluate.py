@@ -117,10 +117,14 @@ def evaluate_models(
     folders = list(models or bundled_models().values())
     if not folders and not others:
         notes.add("No model was named and none is bundled, so only the input and the controls are scored")
-    methods = [
-        _image_method(name, folder, cohort, notes)
-        for name, folder in zip(method_names(folders), folders, strict=True)
-    ]
+    methods = []
+    for name, folder in zip(method_names(folders), folders, strict=True):
+        if not (leak := _leak(name, folder, cohort, notes)):
+            methods.append(_image_method(name, folder))
+        elif models:
+            raise InputError(f"{folder} {leak}; score it on heads that it has not seen")
+        else:
+            notes.add(f"The bundled model {name} is left out, as it {leak}")
     result = evaluate(
         cohort,
         out,
@@ -144,31 +148,33 @@ def method_names(folders: Sequence[Path]) -> list[str]:
     return names[: len(folders)]
 
 
-def _image_method(name: str, folder: Path, manifest: "Manifest", notes: "Notes") -> "Method":
-    from deeptof.evaluation.methods import Method
-    from deeptof.models.store import WEIGHTS_FILE, load_model, read_card
+def _leak(name: str, folder: Path, manifest: "Manifest", notes: "Notes") -> str | None:
+    """How a model's training overlaps the test split, if it does."""
+    from deeptof.models.store import read_card
 
-    provenance = read_card(folder).provenance
+    simulated = read_card(folder).provenance.simulated
     for row in manifest.split("test"):
         anatomy = row.cells.get("anatomy_id")
-        splits = {seen.split for seen in provenance.simulated if anatomy and seen.anatomy_id == anatomy}
+        splits = {seen.split for seen in simulated if anatomy and seen.anatomy_id == anatomy}
         if "train" in splits:
-            raise InputError(
-                f"{folder} was trained on head {row.head}, which test subject {row.subject} of "
-                f"{manifest.path} has; score it on heads that it has not seen"
-            )
+            return f"was trained on head {row.head}, the anatomy of test subject {row.subject}"
         if splits:
             notes.add(
                 f"{name} was chosen on some of the test heads, as validation, which flatters it", row.subject
             )
+    return None
 
+
+def _image_method(name: str, folder: Path) -> "Method":
+    from deeptof.evaluation.methods import Method
     from deeptof.inference.image import predict_volume
+    from deeptof.models.store import WEIGHTS_FILE, load_model
 
     model = load_model(folder)
     digest = hashlib.sha256((folder / WEIGHTS_FILE).read_bytes()).hexdigest()
     description = (
         f"Image model {Path(*folder.resolve().parts[-2:]).as_posix()} ({model.card.architecture.name}), "
-        f"trained on {provenance.training_studies} studies; SHA-256 of its weights {digest[:16]}"
+        f"trained on {model.card.provenance.training_studies} studies; SHA-256 of its weights {digest[:16]}"
     )
     return Method(name, lambda _, non_tof: predict_volume(model, non_tof), "model", description)
 

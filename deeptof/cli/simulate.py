@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--subjects", type=int, required=True, metavar="N")
     add("--seed", type=int, default=0, help="the same seed gives the same cohort (default 0)")
+    add("--first", type=int, default=0, metavar="N", help="the number of the first subject (default 0)")
     add("--anatomy", type=Path, metavar="DIR", help="FreeSurfer-numbered label maps, or PET images")
     add("--generated-share", type=float, default=0.0, metavar="F", help="generated heads to mix with those")
     splits = parser.add_mutually_exclusive_group().add_argument
@@ -71,6 +72,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--jobs must be 1 or more")
     fields = {
         "seed": args.seed,
+        "first": args.first,
         "split": args.split,
         "no_test": args.no_test,
         "sinograms": args.sinograms,

@@ -17,6 +17,7 @@ from deeptof.io.manifest import Row
 from deeptof.io.study import read_image
 
 MAX_SUBJECTS = 100_000
+SEEDS_PER_COHORT = 1_000_000
 DRAWS_FILE, SINOGRAM_FILE = "draws.json", "sinogram.h5"
 ANATOMY_SUFFIXES = (".nii.gz", ".nii", ".mgz")
 
@@ -30,6 +31,8 @@ class Recipe(Settings):
 
     protocol: dict[str, Any]
     seed: int = Field(default=0, ge=0, lt=2**40)
+    first: int = Field(default=0, ge=0, le=SEEDS_PER_COHORT - MAX_SUBJECTS)
+    """The number of the first subject."""
     split: str | None = None
     no_test: bool = False
     sinograms: bool = False
@@ -90,7 +93,8 @@ def plan_subjects(recipe: Recipe, count: int, anatomy: Path | None) -> list[Subj
     subjects = []
     for index in range(count):
         # Two cohorts with different seeds never share a subject.
-        seed, name = recipe.seed * MAX_SUBJECTS + index, f"sim-{recipe.seed}-{index:04d}"
+        number = recipe.first + index
+        seed, name = recipe.seed * SEEDS_PER_COHORT + number, f"sim-{recipe.seed}-{number:04d}"
         generated_before = math.floor(index * share)
         if anatomy is None or math.floor((index + 1) * share) > generated_before:
             head, path, turn = f"generated-{seed}", None, generated_before

@@ -25,7 +25,7 @@ FILE_COLUMNS = ("non_tof", "tof", "truth", "floor", "non_tof_long", "mask", "reg
 MAX_MANIFEST_BYTES = 64_000_000
 
 _LABEL_COLUMNS = ("mask", "regions", "lesions")
-_KNOWN = {"subject", "split", "head", "offset_mm", "seed", "simulated", "draws", *FILE_COLUMNS}
+_KNOWN = {"subject", "split", "head", "anatomy_id", "offset_mm", "seed", "simulated", "draws", *FILE_COLUMNS}
 _SPLIT_NAMES = {name: name for name in SPLITS}
 _SPLIT_NAMES |= {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 _LINES_BEFORE_HEADER = 20

@@ -107,6 +107,15 @@ def test_a_model_that_has_seen_a_test_head(tmp_path, deeptof, split, status, mes
     assert message in printed
 
 
+def test_a_bundled_model_that_has_seen_a_test_head_is_left_out(tmp_path, deeptof, monkeypatch):
+    model = identity_model(tmp_path / "bundled", SimulatedSubject(anatomy_id="a1"))
+    monkeypatch.setattr(store, "bundled_models", lambda: {"image": model})
+    status, printed = deeptof(subjects(tmp_path, "test", [0], anatomy_id="a1"))
+    assert status == 0
+    assert "is left out" in printed
+    assert "image" not in metrics_of(tmp_path).index
+
+
 def test_the_iterations_are_chosen_on_the_fitting_subjects(tmp_path, deeptof):
     swapped = TOY | {"non_tof_long": TOY["non_tof_long_b"], "non_tof_long_b": TOY["non_tof_long"]}
     fit = save([write_subject(tmp_path, "s1", "train", 0, swapped)], "fit.csv")

@@ -86,6 +86,7 @@ def test_splits_are_the_paper_s_and_stay_as_the_cohort_grows():
 def test_cohorts_with_other_seeds_share_no_subject():
     first, second = plan(30), plan(30, seed=1)
     assert [subject.seed for subject in first] == list(range(30))
+    assert plan(1, first=100_000)[0].seed == 100_000
     for field in ("seed", "head", "name"):
         assert not {getattr(each, field) for each in first} & {getattr(each, field) for each in second}
 

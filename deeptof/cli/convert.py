@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from deeptof.cli.studies import add_study_options, overrides
+from deeptof.cli.studies import add_siemens_options, add_study_options, overrides
 from deeptof.core.errors import InputError
 
 
@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("output", type=Path, metavar="OUTPUT", help="a .nii.gz or .nii file; for a sinogram, .h5 or .hs")
     add("--overwrite", action="store_true", help="replace an earlier result")
     add_study_options(parser)
+    add_siemens_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     if is_sinogram(args.input):
         from deeptof.cli.sinograms import convert_sinogram
 
-        convert_sinogram(args.input, args.output, args.overwrite)
+        convert_sinogram(args.input, args.output, args)
         print(f"Wrote {args.output}")
         return
     if not is_nifti(args.output):

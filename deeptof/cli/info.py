@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from deeptof.cli.studies import add_study_options, overrides
+from deeptof.cli.studies import add_siemens_options, add_study_options, overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="PATH", help="a study, sinogram, manifest or model folder")
     add_study_options(parser)
+    add_siemens_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     elif is_sinogram(path):
         from deeptof.cli.sinograms import describe_sinogram
 
-        _show(f"Sinogram {path}", describe_sinogram(path).items())
+        _show(f"Sinogram {path}", describe_sinogram(path, args).items())
     elif is_manifest(path):
         _show_manifest(path)
     else:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from deeptof.cli import config, sinograms
 from deeptof.core.errors import InputError
-from deeptof.core.output import check_free
 from deeptof.core.progress import progress
 from deeptof.core.validation import parse
-from deeptof.io.nifti import write_nifti
+from deeptof.io.nifti import is_nifti, write_nifti
+from deeptof.io.study import check_target
 from deeptof.physics.settings import ReconstructionSettings
 
 
@@ -29,11 +29,11 @@ def run(args: argparse.Namespace) -> None:
     # The prefix that `simulate` needs for the same settings is accepted here too.
     overrides = [setting.removeprefix("reconstruction.") for setting in args.settings]
     settings = parse(ReconstructionSettings, config.override({}, overrides), "settings")
-    if not args.output.name.lower().endswith((".nii", ".nii.gz")):
+    if not is_nifti(args.output):
         raise InputError(f"{args.output}: the image is written as NIfTI; end its name in .nii or .nii.gz")
     if args.attenuation and args.attenuation.resolve() == args.output.resolve():
         raise InputError(f"{args.output} is the attenuation map; choose another name")
-    check_free(args.output, args.overwrite)
+    check_target(args.sinogram, args.output, args.overwrite)
     data = sinograms.read_corrected(args.sinogram, args, args.device)
     from deeptof.physics.reconstruction import Reconstructor
 
@@ -45,6 +45,5 @@ def run(args: argparse.Namespace) -> None:
         last = estimate
     image = reconstructor.finish(last, data)
     write_nifti(image, args.output, args.overwrite)
-    missing = {"attenuation": data.attenuation.min() == 1, "background": not data.background.samples.any()}
-    lacking = " or ".join(name for name, absent in missing.items() if absent)
-    print(f"Wrote {args.output}: {image.grid}" + (f", not corrected for {lacking}" if lacking else ""))
+    lacking = ", ".join(f"--{name}" for name in data.missing_corrections)
+    print(f"Wrote {args.output}: {image.grid}" + (f". Not quantitative without {lacking}" if lacking else ""))

@@ -6,12 +6,13 @@ from pathlib import Path
 from numpy.typing import NDArray
 
 from deeptof.cli import config
+from deeptof.cli.studies import add_siemens_options
 from deeptof.core.errors import InputError
 from deeptof.core.output import check_free
 from deeptof.core.sinogram import Sinogram
 from deeptof.io.sinogram import is_hdf5, is_sinogram
 from deeptof.io.sinogram.hdf5 import FORMAT_VERSION, read_description, read_hdf5, write_hdf5
-from deeptof.io.sinogram.interfile import InterfileReader, write_interfile
+from deeptof.io.sinogram.interfile import InterfileReader, companions, write_interfile
 from deeptof.physics.settings import Device
 
 
@@ -23,15 +24,12 @@ def add_sinogram_options(parser: argparse.ArgumentParser) -> None:
     }.items():
         parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=text)
     parser.add_argument("--sum-tof", action="store_true", help="treat TOF data as non-TOF")
-    parser.add_argument("--flip-tof", action="store_true", help="reverse the TOF bins of Siemens files")
-    parser.add_argument(
-        "--scanner", metavar="FILE", help="the scanner of a Siemens file, if deeptof lacks it"
-    )
+    add_siemens_options(parser)
 
 
-def _reader(scanner: str | None = None, flip_tof: bool = False) -> InterfileReader:
-    names = [scanner] if scanner else config.shipped("scanner")
-    return InterfileReader([config.load_scanner(name) for name in names], flip_tof)
+def _reader(args: argparse.Namespace) -> InterfileReader:
+    names = [args.scanner] if args.scanner else config.shipped("scanner")
+    return InterfileReader([config.load_scanner(name) for name in names], args.flip_tof)
 
 
 def _read(path: Path, reader: InterfileReader) -> Sinogram:
@@ -42,7 +40,7 @@ def _read(path: Path, reader: InterfileReader) -> Sinogram:
 
 def read_corrected(path: Path, args: argparse.Namespace, device: Device) -> Sinogram:
     """The sinogram with the options of `add_sinogram_options` applied."""
-    reader = _reader(args.scanner, args.flip_tof)
+    reader = _reader(args)
     sinogram = _read(path, reader)
     if not sinogram.prompts.any():
         raise InputError(f"{path} holds no counts; give measured prompts, not a template")
@@ -57,7 +55,7 @@ def read_corrected(path: Path, args: argparse.Namespace, device: Device) -> Sino
     return sinogram.tof_summed() if args.sum_tof else sinogram
 
 
-def describe_sinogram(path: Path) -> dict[str, str]:
+def describe_sinogram(path: Path, args: argparse.Namespace) -> dict[str, str]:
     """What the header says and, if the data are there, their sum."""
     if is_hdf5(path):
         description = read_description(path)
@@ -65,7 +63,7 @@ def describe_sinogram(path: Path) -> dict[str, str]:
         facts = {"format": f"deeptof sinogram, version {FORMAT_VERSION}", "image unit": description.unit}
         values: NDArray | None = read_hdf5(path).prompts
     else:
-        raw = _reader().open(path)
+        raw = _reader(args).open(path)
         scanner, position = raw.scanner, raw.patient_position
         found = "" if raw.data.is_file() else ", missing"
         facts = {"format": "Interfile sinogram", "data file": f"{raw.data} ({raw.dtype.name}{found})"}
@@ -86,17 +84,16 @@ def describe_sinogram(path: Path) -> dict[str, str]:
     }
 
 
-def convert_sinogram(source: Path, target: Path, overwrite: bool) -> None:
+def convert_sinogram(source: Path, target: Path, args: argparse.Namespace) -> None:
     if not (is_hdf5(target) or target.suffix == ".hs"):
         raise InputError(
             f"{target}: a sinogram converts to .h5 or .hs; for an image use `deeptof reconstruct`"
         )
-    reader = _reader()
-    inputs = {source.resolve()} | (set() if is_hdf5(source) else {reader.open(source).data.resolve()})
-    if inputs & {
-        target.resolve(),
-        target.with_suffix(".s" if target.suffix == ".hs" else target.suffix).resolve(),
-    }:
-        raise InputError(f"{target} would replace the input or its data file; choose another name")
-    check_free(target, overwrite)
-    (write_hdf5 if is_hdf5(target) else write_interfile)(_read(source, reader), target, overwrite)
+    reader = _reader(args)
+    inputs = [source] if is_hdf5(source) else [source, reader.open(source).data]
+    headers = [] if is_hdf5(target) else [target, *companions(target).values()]
+    outputs = [target, *headers, *(header.with_suffix(".s") for header in headers)]
+    if {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
+        raise InputError(f"{target} or a file written with it would replace the input; choose another name")
+    check_free(target, args.overwrite)
+    (write_hdf5 if is_hdf5(target) else write_interfile)(_read(source, reader), target, args.overwrite)

@@ -33,3 +33,9 @@ def overrides(args: argparse.Namespace) -> "Overrides":
 
     given = {name: value for name in _OVERRIDES if (value := getattr(args, name)) is not None}
     return parse(Overrides, given, "options")
+
+
+def add_siemens_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("Siemens sinograms").add_argument
+    add("--flip-tof", action="store_true", help="reverse the TOF bins")
+    add("--scanner", metavar="FILE", help="the scanner's YAML file, if deeptof does not ship it")

@@ -183,7 +183,8 @@ class Scanner(Settings):
         grid, bin_ps = self.image_grid(), fwhm_ps * 2 / 3
         window_ps = grid.shape[0] * grid.voxel_mm[0] / MM_PER_PS + 2 * fwhm_ps
         bins = 2 * math.ceil((window_ps / bin_ps - 1) / 2) + 1
-        return self.with_timing(Timing(fwhm_ps=fwhm_ps, bin_ps=bin_ps, bins=bins))
+        timing = Timing(fwhm_ps=fwhm_ps, bin_ps=bin_ps, bins=bins)
+        return self.model_copy(update={"timing": timing, "gated_bins": None})
 
     def tof_summed(self) -> Self:
         """The same scanner with its TOF bins added up. What falls outside them is still lost."""

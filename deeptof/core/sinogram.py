@@ -72,6 +72,17 @@ class Sinogram:
         return self.attenuation if residual is None else self.attenuation * residual
 
     @property
+    def missing_corrections(self) -> list[str]:
+        """Those that change nothing."""
+        equal = (self.line_efficiency == 1).all() and (self.plane_efficiency == 1).all()
+        missing = {
+            "attenuation": (self.attenuation == 1).all(),
+            "norm": equal and self.residual_efficiency is None and self.calibration == 1,
+            "background": not self.background.samples.any(),
+        }
+        return [name for name, absent in missing.items() if absent]
+
+    @property
     def total_prompts(self) -> float:
         return float(np.sum([view.sum(dtype=np.float32) for view in self.prompts], dtype=np.float64))
 

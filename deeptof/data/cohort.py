@@ -16,12 +16,12 @@ from deeptof.core.errors import InputError
 from deeptof.core.output import PARTIAL_PREFIX, staged
 from deeptof.core.progress import progress
 from deeptof.core.validation import parse
-from deeptof.data.plan import Recipe, Subject, manifest_row
-from deeptof.io.manifest import write_manifest
+from deeptof.data.plan import Recipe, Subject, is_subject_file, manifest_row
+from deeptof.io.manifest import read_manifest, write_manifest
 from deeptof.physics.settings import Device
 
 FORMAT_VERSION = 1
-RECORD, MANIFEST, SUBJECTS = "cohort.json", "manifest.csv", "subjects"
+RECORD, MANIFEST, SUBJECTS, LOCKS = "cohort.json", "manifest.csv", "subjects", ".locks"
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ def simulate_cohort(
             _submit(out, missing, recipe.sinograms, device, cluster)
         elif missing:
             _simulate(out, missing, recipe.sinograms, device)
-        # A manifest that is there may hold the user's own edits, so it is replaced only by a longer one.
-        if missing or overwrite or not (out / MANIFEST).exists():
-            rows = [
-                manifest_row(subject, out, _folder(out, subject), recipe.sinograms) for subject in subjects
-            ]
-            write_manifest(rows, out / MANIFEST, overwrite=True)
+        # A manifest that is there may hold the user's own edits, so its rows stay as they are.
+        listed = read_manifest(out / MANIFEST).rows if (out / MANIFEST).exists() else ()
+        names = {row.subject for row in listed}
+        if new := [subject for subject in subjects if subject.name not in names]:
+            rows = [manifest_row(subject, out, _folder(out, subject), recipe.sinograms) for subject in new]
+            write_manifest([*listed, *rows], out / MANIFEST, overwrite=True)
     return out / MANIFEST
 
 
@@ -68,8 +68,15 @@ def _simulate(out: Path, subjects: Sequence[Subject], sinograms: bool, device: D
     from deeptof.data.simulation import simulate_subject
 
     for subject in progress(subjects, "Simulating", "subject"):
+        folder = _folder(out, subject)
+        folder.parent.mkdir(exist_ok=True)
+        # The jobs of a run that was killed may still be working on the same subjects.
         try:
-            simulate_subject(subject, _folder(out, subject), sinograms, device)
+            with FileLock(out / LOCKS / subject.name):
+                for partial in folder.parent.glob(f"{PARTIAL_PREFIX}*/{subject.name}"):
+                    shutil.rmtree(partial.parent)
+                if not folder.exists():
+                    simulate_subject(subject, folder, sinograms, device)
         except InputError as error:
             raise InputError(f"{subject.anatomy or subject.name}: {error}") from None
 
@@ -96,10 +103,15 @@ def _submit(
         jobs = [executor.submit(_simulate, out, shard, sinograms, device) for shard in shards]
     with progress(None, "Simulating", "subject", len(subjects)) as bar:
         running = True
-        while running:
-            time.sleep(1)
-            running = not all(job.done() for job in jobs)
-            bar.update(sum(_folder(out, subject).exists() for subject in subjects) - bar.n)
+        try:
+            while running:
+                time.sleep(1)
+                running = not all(job.done() for job in jobs)
+                bar.update(sum(_folder(out, subject).exists() for subject in subjects) - bar.n)
+        except KeyboardInterrupt:
+            for job in jobs:
+                job.cancel(check=False)
+            raise
         unfinished = len(subjects) - bar.n
     if unfinished:
         raise InputError(
@@ -114,7 +126,7 @@ def _claimed(out: Path, recipe: Recipe, overwrite: bool) -> Iterator[None]:
         raise InputError(f"{out} holds files that `simulate` did not write; choose another folder")
     out.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(out / ".lock").acquire(blocking=False)
+        lock = FileLock(out / LOCKS / "cohort").acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"another run is simulating into {out}; wait for it, or choose another folder"
@@ -126,11 +138,12 @@ def _claimed(out: Path, recipe: Recipe, overwrite: bool) -> Iterator[None]:
                 raise InputError(
                     f"{out} holds a cohort with another {changed}; choose another folder or pass --overwrite"
                 )
+            for path in out.glob(f"{SUBJECTS}/sim-*/*"):
+                if not is_subject_file(path):
+                    raise InputError(f"{path} is not from `simulate`; move it, or choose another folder")
             (out / MANIFEST).unlink(missing_ok=True)
             for folder in out.glob(f"{SUBJECTS}/sim-*"):
                 shutil.rmtree(folder)
-        for partial in out.glob(f"{SUBJECTS}/{PARTIAL_PREFIX}*"):
-            shutil.rmtree(partial)
         record = {
             "format_version": FORMAT_VERSION,
             "deeptof_version": __version__,

@@ -61,7 +61,9 @@ def _attenuation_map(path: Path, sinogram: Sinogram) -> Volume:
     """The map per mm, on an image grid that covers all of the scanner's lines."""
     given = read_nifti(path)
     values = np.nan_to_num(given.array)
-    tissue = values[values > 0.3 * np.percentile(values[values > 0], 90)] if values.max() > 0 else np.zeros(1)
+    tissue = (
+        values[values >= 0.3 * np.percentile(values[values > 0], 99.5)] if values.max() > 0 else np.zeros(1)
+    )
     in_water = float(np.median(tissue)) / WATER_PER_MM
     if not (0.5 < in_water < 2 or 5 < in_water < 20):
         raise InputError(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from deeptof.core.errors import InputError
+from deeptof.core.progress import progress
 from deeptof.core.validation import Settings
 from deeptof.data.protocol import Protocol, draw_protocol
 from deeptof.io.manifest import Row
@@ -19,6 +21,7 @@ from deeptof.io.study import read_image
 MAX_SUBJECTS = 100_000
 SEEDS_PER_COHORT = 1_000_000
 DRAWS_FILE, SINOGRAM_FILE = "draws.json", "sinogram.h5"
+IMAGES = "non_tof", "tof", "truth", "floor", "mask", "regions", "lesions"
 ANATOMY_SUFFIXES = (".nii.gz", ".nii", ".mgz")
 
 # Of 140 heads this makes 110, 10 and 20, and of any three or more, some of each. A head keeps its split
@@ -57,18 +60,21 @@ def find_heads(folder: Path) -> dict[str, str]:
     """Each image or DICOM folder in `folder`, by name, with a digest. A bad one is found early."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; give --anatomy a folder of label maps or PET images")
-    entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
-    paths = [path for path in entries if path.name.lower().endswith(ANATOMY_SUFFIXES)]
-    paths = paths or [path for path in entries if path.is_dir() and any(map(_is_dicom, path.rglob("*")))]
+    entries = [path for path in sorted(folder.glob("*")) + sorted(folder.glob("*/*")) if path.name[0] != "."]
+    images = [path for path in entries if path.name.lower().endswith(ANATOMY_SUFFIXES)]
+    paths = [path for path in images if path.parent == folder] or [
+        path for path in entries if path.parent == folder and any(map(_is_dicom, path.rglob("*")))
+    ]
     if not paths:
-        raise InputError(
-            f"{folder} holds no {', '.join(ANATOMY_SUFFIXES)} file or DICOM folder; check the path"
-        )
-    voxels = (np.ascontiguousarray(read_image(path).to_ras().array) for path in paths)
-    return {
-        path.name: hashlib.sha256(array.data).hexdigest()[:16]
-        for path, array in zip(paths, voxels, strict=True)
-    }
+        # Taking subfolders too would mix heads that the user keeps apart, such as train and test.
+        inside = " or ".join(dict.fromkeys(str(path.parent) for path in images[:200]))
+        remedy = f"did you mean {inside:.300}?" if inside else "check the path"
+        raise InputError(f"{folder} holds no {', '.join(ANATOMY_SUFFIXES)} file or DICOM folder; {remedy}")
+    voxels = (
+        np.ascontiguousarray(read_image(path).to_ras().array) for path in progress(paths, "Reading", "head")
+    )
+    digests = [hashlib.sha256(array.data).hexdigest()[:16] for array in voxels]
+    return {path.name: digest for path, digest in zip(paths, digests, strict=True)}
 
 
 def _is_dicom(path: Path) -> bool:
@@ -121,7 +127,7 @@ def long_columns(protocol: Protocol) -> list[str]:
 
 def manifest_row(subject: Subject, cohort: Path, folder: Path, sinogram: bool) -> Row:
     """The row of a subject whose files are in `folder`."""
-    images = "non_tof", "tof", "truth", "floor", *long_columns(subject.protocol), "mask", "regions", "lesions"
+    images = *IMAGES, *long_columns(subject.protocol)
     files = {name: f"{name}.nii.gz" for name in images} | {"draws": DRAWS_FILE}
     if sinogram:
         files["sinogram"] = SINOGRAM_FILE
@@ -137,3 +143,9 @@ def manifest_row(subject: Subject, cohort: Path, folder: Path, sinogram: bool) -
         "simulated": "yes",
     }
     return Row(subject.name, subject.split, cohort, cells | facts)
+
+
+def is_subject_file(path: Path) -> bool:
+    """Whether `simulate` writes a file of this name in a subject's folder."""
+    image = re.fullmatch(rf"({'|'.join(IMAGES)}|non_tof_long(_\d+)?)\.nii\.gz", path.name)
+    return bool(image) or path.name in (DRAWS_FILE, SINOGRAM_FILE)

@@ -30,7 +30,7 @@ _TOF_WINDOW_MM = 35.0
 
 class Context(NamedTuple):
     maps: Tensor
-    """(..., MAP_COUNT, x, y, z): near activity, depth in the head, local noise, and the three `_far_activity`."""
+    """(..., MAP_COUNT, x, y, z): near activity, depth in the head, local noise, then `_far_activity`."""
     descriptors: Tensor
     """(..., DESCRIPTOR_COUNT): the logarithms of detail in six bands and of the study's own voxel size."""
 
@@ -97,4 +97,5 @@ def _far_activity(image: Tensor, voxel_mm: Sequence[float]) -> list[Tensor]:
     maps = functional.interpolate(
         maps[None, :, : len(coarse), : coarse.shape[1]], scale_factor=2, mode="trilinear"
     )
-    return list(maps[0, :, *map(slice, image.shape)])
+    width, height, depth = image.shape
+    return list(maps[0, :, :width, :height, :depth])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deeptof.core.sinogram import Sinogram
-from deeptof.physics import kernels
+from deeptof.physics import kernels, separable
 from deeptof.physics.geometry import Taps
 from deeptof.physics.projector import BackRatio, Projector
 from deeptof.physics.simd import LANES
@@ -55,7 +55,7 @@ class CpuProjector(Projector):
 
     def _filtered(self, image: NDArray, taps: Taps) -> Tensor:
         result = np.empty(image.shape, np.float32)
-        kernels.blur(image, result, *taps)
+        separable.blur(image, result, *taps)
         return torch.from_numpy(result)
 
     def _interior(self, padded: NDArray) -> NDArray:
@@ -63,7 +63,7 @@ class CpuProjector(Projector):
 
     def _blurred(self, image: Tensor) -> NDArray:
         source = self._images[0]
-        kernels.blur(image.contiguous().numpy(), self._interior(source), *self.taps)
+        separable.blur(image.contiguous().numpy(), self._interior(source), *self.taps)
         return source
 
     def _accumulate(

@@ -94,7 +94,7 @@ class TorchProjector(Projector):
         return image
 
     def _tensor(self, array: NDArray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(np.require(array, requirements="W")).to(self.device)
 
     @cached_property
     def _kept(self) -> dict:

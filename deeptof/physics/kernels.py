@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, prange
+from numba import int64, njit, prange
 from numpy.typing import NDArray
 
 from deeptof.physics.geometry import Knots, Walks
@@ -182,7 +182,7 @@ def _trace_line(
         weights = address(knots.weights[radial, tilt])
         planes = advance(line, layout.segment_starts[segment])
         width = layout.segment_starts[segment + 1] - layout.segment_starts[segment]
-        shift, fraction = layout.shift[segment], layout.shift_fraction[segment]
+        shift, fraction, stride = layout.shift[segment], layout.shift_fraction[segment], layout.line_width
         if forward:
             for knot in range(low, high):
                 row, source = advance(shifted, (knot - low) * width), advance(knot_columns, shift[knot])
@@ -190,30 +190,14 @@ def _trace_line(
             for tof in range(bins):
                 start = max(low, layout.knots_of_bin[radial, tilt, tof, 0])
                 count = min(high, layout.knots_of_bin[radial, tilt, tof, 1]) - start
-                rows, row_weights = (
-                    advance(shifted, (start - low) * width),
-                    advance(weights, start * bins + tof),
-                )
-                combine(
-                    advance(planes, tof * layout.line_width), width, rows, width, row_weights, bins, count
-                )
+                rows, shares = advance(shifted, (start - low) * width), advance(weights, start * bins + tof)
+                combine(advance(planes, tof * stride), width, rows, width, shares, bins, count)
         else:
             for knot in range(low, high):
                 start = layout.bins_of_knot[radial, tilt, knot, 0]
                 count = layout.bins_of_knot[radial, tilt, knot, 1] - start
-                rows, row_weights = (
-                    advance(planes, start * layout.line_width),
-                    advance(weights, knot * bins + start),
-                )
-                combine(
-                    advance(shifted, (knot - low) * width),
-                    width,
-                    rows,
-                    layout.line_width,
-                    row_weights,
-                    1,
-                    count,
-                )
+                rows, shares = advance(planes, start * stride), advance(weights, knot * bins + start)
+                combine(advance(shifted, (knot - low) * width), width, rows, stride, shares, 1, count)
             for knot in range(low, high):
                 row, target = advance(shifted, (knot - low) * width), advance(knot_columns, shift[knot])
                 _gather(target, width, row, -1, 1 - fraction[knot], fraction[knot], True)
@@ -325,7 +309,7 @@ def sweep(
                     knots,
                     layout,
                     scratch,
-                    np.int64(thread),
+                    int64(thread),
                     parity,
                     views[index],
                     source,
@@ -334,25 +318,3 @@ def sweep(
                     sinogram,
                     index,
                 )
-
-
-@njit(parallel=True, cache=True, fastmath=True)
-def blur(source: NDArray, target: NDArray, x_taps: NDArray, y_taps: NDArray, z_taps: NDArray) -> None:
-    """A separable filter with zeros beyond the edges. Both images must be contiguous along z."""
-    width, height, depth = source.shape
-    x_radius, y_radius, z_radius = len(x_taps) // 2, len(y_taps) // 2, len(z_taps) // 2
-    x_stride = source.strides[0] // source.itemsize
-    padded = -(-depth // LANES) * LANES
-    for x in prange(width):
-        low, high = max(np.int64(x) - x_radius, 0), min(np.int64(x) + x_radius + 1, width)
-        taps = advance(address(x_taps), low - np.int64(x) + x_radius)
-        slab = np.zeros((height + 2 * y_radius, padded), np.float32)
-        columns = np.zeros((2, depth + 2 * z_radius), np.float32)
-        for y in range(height):
-            combine(
-                address(slab[y + y_radius]), depth, address(source[low, y]), x_stride, taps, 1, high - low
-            )
-        for y in range(height):
-            column = advance(address(columns[y % 2]), z_radius)
-            combine(column, depth, address(slab[y]), padded, address(y_taps), 1, len(y_taps))
-            combine(address(target[x, y]), depth, address(columns[y % 2]), 1, address(z_taps), 1, len(z_taps))

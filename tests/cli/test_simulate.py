@@ -92,9 +92,20 @@ def test_other_settings_need_overwrite_which_spares_the_user_s_files(cohort, tmp
     assert run(command(out, "--seed", 1, subjects=1)) == 2
     assert "another seed" in capsys.readouterr().err
     assert contents(out) == contents(cohort)
+    (out / "subjects/sim-0-0001/roi.txt").write_text("mine")
+    assert run(command(out, "--seed", 1, "--overwrite", subjects=1)) == 2
+    assert contents(out) == contents(cohort)
+    (out / "subjects/sim-0-0001/roi.txt").unlink()
     assert run(command(out, "--seed", 1, "--overwrite", "acquisition.subdivide=2", subjects=1)) == 0
     assert [path.name for path in (out / "subjects").iterdir()] == ["sim-1-0000"]
     assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_the_manifest_keeps_its_edits_and_gains_the_rows_that_it_lacks(cohort, tmp_path, command):
+    manifest = shutil.copytree(cohort, tmp_path / "copy") / "manifest.csv"
+    manifest.write_text("".join(manifest.read_text().replace(",test,", ",val,").splitlines(True)[:3]))
+    assert run(command(manifest.parent)) == 0
+    assert [row.split for row in read_manifest(manifest).rows] == ["train", "val", "val"]
 
 
 def test_a_folder_that_is_not_ours_in_use_or_newer_is_refused(tmp_path, command, capsys):
@@ -103,7 +114,7 @@ def test_a_folder_that_is_not_ours_in_use_or_newer_is_refused(tmp_path, command,
     assert (tmp_path / "manifest.csv").read_text() == "mine"
     (tmp_path / "cohort.json").write_text('{"format_version": 2}')
     assert run(command(tmp_path)) == 2
-    with FileLock(tmp_path / ".lock"):
+    with FileLock(tmp_path / ".locks" / "cohort"):
         assert run(command(tmp_path)) == 2
     for line, cause in zip(
         capsys.readouterr().err.splitlines(), ("did not write", "newer", "another run"), strict=True

@@ -51,6 +51,9 @@ def test_scanners_can_be_chosen_changed_and_twinned():
     assert draw("scanner=vision600").tof_scanner.tof_bins == 33
     assert draw("scanner.timing.fwhm_ps=300").tof_scanner.timing.fwhm_ps == 300
     assert draw("scanner=mmr", "tof_fwhm_ps=210").tof_scanner.timing.fwhm_ps == 210
+    assert draw("scanner.timing.fwhm_ps=300", protocol="varied").tof_scanner.timing.fwhm_ps == 300
+    twin = draw("tof_fwhm_ps=210")
+    assert twin.acquisition.kept_scanner(twin.tof_scanner).timing.edges_mm[-1] > 200
     names = {draw("scanner={choice: [mct, discovery690]}", seed=seed).scanner.name for seed in range(10)}
     assert names == {"Biograph mCT", "Discovery 690"}
 
@@ -64,6 +67,7 @@ def test_scanners_can_be_chosen_changed_and_twinned():
         ("acquisition.trues=[1e7,", "cannot read"),
         ("acquisition.trues=.nan", "finite"),
         ("trues", "key=value"),
+        ("acquisition.trues=${x", "cannot read"),
         ("scanner=mmr", "tof_fwhm_ps"),
         ("scanner=nothing", "not a scanner"),
         ("scanner.rings=20", "max_ring_difference"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deeptof.core.output import check_free, staged
 from deeptof.core.scanner import Scanner
@@ -64,7 +65,11 @@ def _with_delayeds(sinogram: Sinogram, raw: RawSinogram) -> Sinogram:
     """Randoms from the delayed coincidences, averaged over the planes: raw ones would bias the image."""
     assert raw.delayeds_offset_bytes is not None
     summed = replace(
-        raw, scanner=raw.scanner.with_timing(None), tof_order=[0], offset_bytes=raw.delayeds_offset_bytes
+        raw,
+        scanner=raw.scanner.with_timing(None),
+        tof_order=[0],
+        offset_bytes=raw.delayeds_offset_bytes,
+        delayeds_offset_bytes=None,
     )
     delayeds = summed.read()[:, :, 0]
     check_not_negative(delayeds, raw.data, "delayed counts")
@@ -84,24 +89,14 @@ def companions(path: Path) -> dict[str, Path]:
 
 
 def write_interfile(sinogram: Sinogram, path: Path, overwrite: bool = False) -> None:
-    """Write the prompts and their three corrections for STIR. The prompts' header appears last."""
-    headers = {"prompts": path, **companions(path)}
+    """Write the prompts, and each correction that they have, for STIR. The prompts' header appears last."""
+    missing = sinogram.missing_corrections
+    headers = {"prompts": path} | {
+        name: each for name, each in companions(path).items() if name not in missing
+    }
     for header in headers.values():
         check_free(header, overwrite)
         check_free(header.with_suffix(".s"), overwrite)
-    efficiency = sinogram.line_efficiency[:, :, None] * sinogram.plane_efficiency
-    background = np.empty(sinogram.prompts.shape, np.float32)
-    for view, counts in enumerate(background):
-        np.multiply(sinogram.background.view(view), efficiency[view, :, None], out=counts)
-    efficiency *= sinogram.calibration * (
-        1 if sinogram.residual_efficiency is None else sinogram.residual_efficiency
-    )
-    contents = {
-        "prompts": sinogram.prompts,
-        "attenuation": 1 / sinogram.attenuation.clip(1 / DEAD_BIN_FACTOR)[:, :, None],
-        "norm": 1 / efficiency.clip(1 / DEAD_BIN_FACTOR)[:, :, None],
-        "background": background,
-    }
     with ExitStack() as stack:
         for name, header in headers.items():
             drafts = [
@@ -110,4 +105,20 @@ def write_interfile(sinogram: Sinogram, path: Path, overwrite: bool = False) -> 
             scanner = (
                 sinogram.scanner if name in ("prompts", "background") else sinogram.scanner.with_timing(None)
             )
-            write_stir(contents[name], scanner, sinogram.patient_position, *drafts)
+            write_stir(_values(sinogram, name), scanner, sinogram.patient_position, *drafts)
+
+
+def _values(sinogram: Sinogram, name: str) -> NDArray:
+    """The prompts or one of their corrections, as STIR expects it."""
+    if name == "prompts":
+        return sinogram.prompts
+    if name == "background":
+        counts = np.empty(sinogram.prompts.shape, np.float32)
+        for view, values in enumerate(counts):
+            np.multiply(sinogram.background.view(view), sinogram.efficiency(view)[:, None], out=values)
+        return counts
+    detected = sinogram.attenuation
+    if name == "norm":
+        detected = sinogram.line_efficiency[:, :, None] * sinogram.plane_efficiency * sinogram.calibration
+        detected *= 1 if sinogram.residual_efficiency is None else sinogram.residual_efficiency
+    return 1 / detected.clip(1 / DEAD_BIN_FACTOR)[:, :, None]

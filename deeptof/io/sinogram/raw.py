@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from deeptof.core.errors import InputError
 from deeptof.core.scanner import Scanner
 
+PADDING_BYTES = 2048
+"""Interfile lets a file be filled up to a whole block."""
+
 
 @dataclass(frozen=True)
 class RawSinogram:
@@ -39,10 +42,14 @@ class RawSinogram:
         if not self.data.is_file():
             raise InputError(f"{self.header}: its data file {self.data} is missing; put it beside the header")
         needed, found = self.offset_bytes + self.size_bytes, self.data.stat().st_size
-        if self.offset_bytes < 0 or found < needed:
+        if self.delayeds_offset_bytes is not None:
+            needed = self.delayeds_offset_bytes + self.size_bytes // self.scanner.tof_bins
+        # Spare bytes mean that the header describes other data, whose rows would all be misread.
+        if self.offset_bytes < 0 or not needed <= found <= needed + PADDING_BYTES:
+            fault, remedy = ("long", "correct the header") if found > needed else ("short", "copy it again")
             raise InputError(
-                f"{self.data} is too short: {found:,} bytes, where {self.header.name} describes {needed:,} "
-                f"({self.scanner.layout}); copy it again"
+                f"{self.data} is too {fault}: {found:,} bytes, where {self.header.name} describes {needed:,} "
+                f"({self.scanner.layout}); {remedy}"
             )
 
     def _blocks(self, values: NDArray) -> Iterator[NDArray]:

@@ -119,10 +119,12 @@ def _timing(header: Header, bins: int, like: Scanner | None) -> dict[str, float]
     if bins == 1 and not header.has(_WINDOW_KEY):
         return None
     usual = like.timing if like else None
-    if usual and not header.has(*_TOF_BIN_KEYS):
-        bin_ps = usual.bin_ps * max(1, usual.bins // bins)
+    if bins == 1:
+        bin_ps = header.number(_WINDOW_KEY)
+    elif usual and usual.bins == bins and not header.has(*_TOF_BIN_KEYS):
+        bin_ps = usual.bin_ps
     else:
-        bin_ps = header.number(_WINDOW_KEY, *_TOF_BIN_KEYS) * header.integer("TOF mashing factor", default=1)
+        bin_ps = header.number(*_TOF_BIN_KEYS) * header.integer("TOF mashing factor", default=1)
     fwhm_ps = header.number(*_TOF_FWHM_KEYS, default=usual.fwhm_ps if usual else None)
     return {"bins": bins, "bin_ps": bin_ps, "fwhm_ps": fwhm_ps}
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from deeptof.cli.config import load_scanner, shipped
 from deeptof.cli.main import run
-from deeptof.cli.sinograms import describe_sinogram
 from deeptof.core.errors import InputError
 from deeptof.core.sinogram import PATIENT_POSITIONS, Sinogram
 from deeptof.core.volume import Grid, Volume
@@ -100,10 +99,23 @@ def test_attenuation_in_other_forms(folder, data, form):
     else:
         grid = Grid.centred((70, 70, 50), (3.0, 3.0, 4.0))
         water = 0.096 if form == "per cm" else 0.0096
-        write_nifti(Volume(np.float32(water) * cylinder(grid, 70, 20, -10), grid), path)
+        write_nifti(Volume(np.float32(water) * cylinder(grid, 70, 20, -10) + np.float32(1e-6), grid), path)
     assert (
         error(image(folder / "ours.h5", "--attenuation", path).array, image(folder / "ours.h5").array) < 0.06
     )
+
+
+def test_converting_never_loses_an_input_or_a_correction(folder):
+    before = {path: path.read_bytes() for path in folder.glob("stir*.s")}
+    assert run(["convert", str(folder / "stir_background.hs"), str(folder / "stir.hs"), "--overwrite"]) == 2
+    assert run(["convert", str(folder / "stir.hs"), str(folder / "bare.h5")]) == 0
+    assert run(["convert", str(folder / "bare.h5"), str(folder / "stir.hs"), "--overwrite"]) == 0
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_missing_corrections_are_named(folder, capsys):
+    image(folder / "stir.hs", *corrections(folder, "attenuation", "background"))
+    assert capsys.readouterr().out.endswith("without --norm\n")
 
 
 def test_a_ct_is_no_attenuation_map(folder, capsys):
@@ -195,6 +207,8 @@ def test_compressed_and_unknown_siemens_files_are_refused(folder, data, capsys):
         ("float", "ASCII", "not supported"),
         ("[1] := 40", "[1] := forty", "not a whole number"),
         ("[1] := 40", "[1] := 44", "too short"),
+        ("[1] := 40", "[1] := 36", "too long"),
+        ("Size of unmashed", "Width of", "Size of unmashed TOF time bins"),
         ("[5] := 9", "[5] := 2000000000", "bins"),
         ("Number of rings := 10", "Number of rings := 11", "segments"),
         ("Number of rings := 10", "", "no `Number of rings`"),
@@ -257,9 +271,9 @@ def test_damaged_foreign_and_newer_hdf5_files_are_refused(folder, capsys):
 
 
 @pytest.mark.parametrize(("name", "total"), [("smalllong", 102736.76), ("scatter_cylinder", 6996.62)])
-def test_stir_s_own_files(reference_data, name, total):
-    facts = describe_sinogram(reference_data / "interfile" / f"{name}.hs")
-    assert float(facts["sum"]) == pytest.approx(total, rel=1e-6)
+def test_stir_s_own_files(reference_data, capsys, name, total):
+    assert run(["info", str(reference_data / "interfile" / f"{name}.hs")]) == 0
+    assert str(total) in capsys.readouterr().out
 
 
 def test_stir_s_own_file_reconstructs(reference_data, tmp_path):

@@ -38,6 +38,8 @@ acquisition:
   blur_mm: [4.2, 4.9]
 reconstruction:
   iterations: {choice: [5, 5, [2, 7]]}
-  psf_mm: {choice: [4.2, 4.2, 4.2, 4.2, 4.2, 4.2, [3, 4.5], 0]}
-  filter_mm: {choice: [2, 2, [1, 6]]}
+  # Without a PSF, a heavily filtered image needs far less correction than one that looks much the same
+  # with it. A network that has seen few of them overcorrects, so they are well represented.
+  psf_mm: {choice: [4.2, 4.2, 4.2, 4.2, 4.2, [2, 4.5], 0, 0, 0]}
+  filter_mm: {choice: [2, 2, [1, 4], [3, 7], [3, 7]]}
   voxel_mm: {choice: [null, null, null, [1.7, 3.0]]}

@@ -50,6 +50,15 @@ def _zeroed(layer: nn.Conv2d | nn.Conv3d) -> nn.Module:
     return layer
 
 
+def _limited(features: Tensor) -> Tensor:
+    """Scale each voxel's channels to an RMS below 1. Small values pass, and tiles still agree.
+
+    The coarse levels learn to cancel large terms. On a study unlike any in training the terms may not
+    cancel, and without a limit each block would multiply what is left.
+    """
+    return functional.rms_norm(features.movedim(1, -1), features.shape[1:2], eps=1.0).movedim(-1, 1)
+
+
 class _Block(nn.Module):
     """A transaxial convolution, then an axial one: a quarter of the work of two 3 x 3 x 3 ones."""
 
@@ -59,8 +68,10 @@ class _Block(nn.Module):
         self.second = nn.Conv3d(width, width, (1, 1, 3), padding=(0, 0, 1))
 
     def forward(self, features: Tensor, gain: Tensor | None) -> Tensor:
-        hidden = functional.silu(self.first(features))
-        return features + self.second(hidden if gain is None else hidden * gain)
+        """The first level's blocks take the context's gain; the coarser ones have none."""
+        if gain is None:
+            return features + self.second(functional.silu(self.first(_limited(features))))
+        return features + self.second(functional.silu(self.first(features)) * gain)
 
 
 class _Level(nn.Module):
@@ -79,14 +90,14 @@ class _Level(nn.Module):
     def forward(self, features: Tensor, gain: Tensor | None = None) -> Tensor:
         for index, block in enumerate(self.blocks):
             if self.coarser is not None and index == len(self.blocks) // 2:
-                coarse = self.coarser(self.down(features))
+                coarse = _limited(self.coarser(self.down(features)))
                 features = features + depth_to_space(self.up(coarse.movedim(1, -1)).movedim(-1, 1))
             features = block(features, gain)
         return features
 
 
 class CompactGenerator(Generator):
-    """A small 3D ResNet at half resolution, with no normalisation layers and no transposed convolutions.
+    """A small 3D ResNet at half resolution, with no normalisation over space and no transposed convolutions.
 
     It sees the image split into detail and a smooth rest, as the two differ tenfold in size and an
     optimiser would take long to find the filter that parts them. The context scales its features, since

@@ -59,6 +59,15 @@ def test_the_stated_reach_covers_the_receptive_field(depth, levels):
     assert 0.6 * network.reach[0] < max(reaches) <= network.reach[0]
 
 
+def test_a_coarse_level_that_runs_away_cannot_swamp_the_result():
+    network, image = random_model(CompactSettings(width=4, depth=6)).network, noise(1, 1, 16, 16, 16)
+    with torch.no_grad():
+        usual = network.residual(image, context_for(image)).abs().max()
+        for weight in network.body.coarser.parameters():
+            weight *= 100
+        assert network.residual(image, context_for(image)).abs().max() < 3 * usual
+
+
 def test_the_papers_networks_have_the_stated_layers():
     # Zhu et al. give 11.378 M weights for three channels; one channel has 12,546 fewer.
     assert sum(weight.numel() for weight in build_generator(ResNetSettings()).parameters()) == 11_365_633

@@ -43,8 +43,7 @@ def interrupt(_):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_experiment_composes_and_takes_steps(manifest, tmp_path, experiment):
-    small = SMALL_PAPER * (experiment == "paper_image")
-    settings = tiny_settings(f"experiment={experiment}", "data.target=tof", *small)
+    settings = tiny_settings(f"experiment={experiment}", *SMALL_PAPER * (experiment == "paper_image"))
     model = load_model(train(Request(manifest, tmp_path), settings))
     study = head(5)["non_tof"]
     assert 0 < np.abs(predict_volume(model, study).array - study.array).max() < 5

@@ -4,13 +4,12 @@ import argparse
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import ndimage
+from timing import best_time
 
 from deeptof.core.volume import Grid, Volume
 from deeptof.inference.image import predict_residual, predict_volume
@@ -34,15 +33,6 @@ print(time.perf_counter() - start, peak)
 """
 
 
-def best_seconds(action: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def make_study() -> Volume:
     """A blurred, noisy phantom with a faint background, as a reconstruction has."""
     rng = np.random.default_rng(0)
@@ -57,8 +47,8 @@ def resnet_seconds(study: Volume) -> float:
     """Every slice, at the batch size that is fastest here."""
     layers = ResNetGenerator(ResNetSettings()).layers
     slices = torch.tensor(study.array).permute(2, 0, 1)[:, None].contiguous()
-    batch = min((1, 4), key=lambda size: best_seconds(lambda: layers(slices[:size]), 2) / size)
-    return best_seconds(lambda: [layers(part) for part in slices.split(batch)], 1)
+    batch = min((1, 4), key=lambda size: best_time(lambda: layers(slices[:size]), 2) / size)
+    return best_time(lambda: [layers(part) for part in slices.split(batch)], 1)
 
 
 def main() -> None:
@@ -83,7 +73,7 @@ def main() -> None:
         "network, one uncropped pass": torch.inference_mode()(lambda: network(field[None, None], batched)),
         "predict_volume": lambda: predict_volume(model, study, "cpu"),
     }
-    seconds = {name: best_seconds(action, args.repeats) for name, action in actions.items()}
+    seconds = {name: best_time(action, args.repeats) for name, action in actions.items()}
     with tempfile.TemporaryDirectory() as scratch:
         source, result = Path(scratch, "non_tof.nii.gz"), Path(scratch, "tof.nii.gz")
         write_nifti(study, source)

@@ -7,8 +7,6 @@ python scripts/benchmark_projector.py --parallelproj peers/parallelproj --stir p
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numba
@@ -17,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from peers.parallelproj import Parallelproj
 from peers.stir_runner import run_stir, write_template
+from timing import best_time
 
 from deeptof.cli import config
 from deeptof.physics import simd
@@ -35,17 +34,6 @@ CASES = {
     "discovery690": ("discovery690", False, None),
     "discovery690-tof": ("discovery690", True, None),
 }
-
-
-def best_time(work: Callable[[], object], repeats: int) -> float:
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
 
 
 @numba.njit(parallel=True)

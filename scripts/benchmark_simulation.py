@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from benchmark_projector import best_time
 from peers.stir_runner import run_stir, write_template
+from timing import best_time
 
 from deeptof.cli import config
 from deeptof.io.sinogram.hdf5 import read_hdf5

@@ -35,6 +35,7 @@ data:
   weights: {other: 0.1, brain: 1.0, lesion: 1.0}     # of the paired loss; lesion includes a 2-voxel rim
   balance_studies: true       # count each study's error relative to its input's
   flips: [0, 1, 2]            # left-right, front-back, up-down
+  smoothed_share: 0.0         # how often a patch comes from a copy of its pair with a wider post-filter
 
 loss:
   paired: 1.0

@@ -40,6 +40,6 @@ reconstruction:
   iterations: {choice: [5, 5, [2, 7]]}
   # Without a PSF, a heavily filtered image needs far less correction than one that looks much the same
   # with it. A network that has seen few of them overcorrects, so they are well represented.
-  psf_mm: {choice: [4.2, 4.2, 4.2, 4.2, 4.2, [2, 4.5], 0, 0, 0]}
-  filter_mm: {choice: [2, 2, [1, 4], [3, 7], [3, 7]]}
+  psf_mm: {choice: [4.2, 4.2, 4.2, 4.2, 4.2, 4.2, [2, 4.5], 0, 0]}
+  filter_mm: {choice: [2, 2, 2, [1, 4], [2, 6]]}
   voxel_mm: {choice: [null, null, null, [1.7, 3.0]]}

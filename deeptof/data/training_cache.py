@@ -4,7 +4,7 @@ import hashlib
 import json
 import mmap
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from scipy import ndimage
 
 from deeptof.core.errors import InputError
 from deeptof.core.output import PARTIAL_PREFIX, staged
+from deeptof.core.scanner import FWHM_PER_SIGMA
 from deeptof.core.volume import Volume
 from deeptof.io.nifti import read_labels
 from deeptof.io.study import read_image
@@ -85,22 +86,33 @@ def read_training_image(path: Path) -> Volume:
     return volume.with_array(np.nan_to_num(volume.array, posinf=np.inf, neginf=np.inf)).to_ras()
 
 
-def cached_study(files: Mapping[str, Path], digest: str, recipe: Recipe, cache: Path) -> CachedStudy:
-    """Prepare a row unless `cache` holds it. The first of `files` sets the level, box and context."""
-    key = hashlib.sha256(f"{CACHE_VERSION} {digest} {recipe}".encode()).hexdigest()[:24]
-    folder = cache / f"{ENTRY_PREFIX}{key}"
+def cache_entry(cache: Path, key: str, fill: Callable[[Path], None]) -> Path:
+    """The folder for `key`, which `fill` writes unless `cache` holds it."""
+    folder = cache / f"{ENTRY_PREFIX}{hashlib.sha256(f'{CACHE_VERSION} {key}'.encode()).hexdigest()[:24]}"
     if not folder.is_dir():
-        arrays, facts = _prepare_row(files, recipe)
         try:
             with staged(folder) as draft:
                 draft.mkdir()
-                # In Fortran order an axial slice is one read.
-                layout = _write_arrays(arrays, draft / _ARRAYS_FILE, "F" if recipe.slice_voxels else "C")
-                (draft / "study.json").write_text(json.dumps(facts | {"layout": layout}))
+                fill(draft)
         except (InputError, OSError):
             # Another job of a sweep may have finished the same study first.
             if not folder.is_dir():
                 raise
+    return folder
+
+
+def cached_study(
+    files: Mapping[str, Path], digest: str, recipe: Recipe, cache: Path, filter_mm: float = 0.0
+) -> CachedStudy:
+    """A row, prepared after a Gaussian filter. The first of `files` sets the level, box and context."""
+
+    def fill(folder: Path) -> None:
+        arrays, facts = _prepare_row(files, recipe, filter_mm)
+        # In Fortran order an axial slice is one read.
+        layout = _write_arrays(arrays, folder / _ARRAYS_FILE, "F" if recipe.slice_voxels else "C")
+        (folder / "study.json").write_text(json.dumps(facts | {"layout": layout}))
+
+    folder = cache_entry(cache, f"{digest} {recipe} {filter_mm}", fill)
     return CachedStudy(folder, **json.loads((folder / "study.json").read_text()))
 
 
@@ -127,9 +139,16 @@ def _write_arrays(arrays: Mapping[str, NDArray], path: Path, order: Literal["C",
     return layout
 
 
-def _prepare_row(files: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, NDArray], dict[str, object]]:
+def filtered(volume: Volume, fwhm_mm: float) -> Volume:
+    sigma = fwhm_mm / FWHM_PER_SIGMA / np.array(volume.grid.voxel_mm)
+    return volume.with_array(ndimage.gaussian_filter(volume.array, sigma)) if fwhm_mm else volume
+
+
+def _prepare_row(
+    files: Mapping[str, Path], recipe: Recipe, filter_mm: float
+) -> tuple[dict[str, NDArray], dict[str, object]]:
     first, *others = files
-    source = read_training_image(files[first])
+    source = filtered(read_training_image(files[first]), filter_mm)
     try:
         prepared = prepare(source, recipe.voxel_mm, recipe.slice_voxels)
     except InputError as error:
@@ -144,6 +163,7 @@ def _prepare_row(files: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, N
         if column in LABEL_COLUMNS:
             labels[column] = prepared.window.take_labels(volume.array)
             continue
+        volume = volume if column == "truth" else filtered(volume, filter_mm)
         peaks[column] = float(volume.array.max())
         if not 0 < peaks[column] < np.inf:
             raise InputError(f"{path} holds no activity, or values that are not finite; check the file")

@@ -25,6 +25,7 @@ from deeptof.models.card import VoxelMm
 
 SOURCE, REFERENCE = "non_tof", "tof"
 _STUDIES_FOR_VOXEL_SIZE = 15
+_SMOOTHING_MM = (2.5, 6.5)
 
 Share = Annotated[float, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=512)]
@@ -57,6 +58,7 @@ class DataSettings(Settings):
     weights: Zones
     balance_studies: bool
     flips: tuple[Literal[0, 1, 2], ...]
+    smoothed_share: float = Field(ge=0, le=1)
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,11 @@ class Cohort:
     train: tuple[CachedStudy, ...]
     val: tuple[CachedStudy, ...]
     voxel_mm: tuple[float, float, float]
+    smoothed: tuple[CachedStudy, ...] = ()
+    """Each training study as a wider post-filter would have left it, if the run uses such copies."""
 
-    def having(self, column: str) -> list[CachedStudy]:
-        return [study for study in self.train if column in study.peaks]
+    def having(self, column: str, smoothed: bool = False) -> list[CachedStudy]:
+        return [study for study in (self.smoothed if smoothed else self.train) if column in study.peaks]
 
 
 def select_rows(manifest: Manifest, settings: DataSettings) -> Selection:
@@ -144,10 +148,15 @@ def typical_voxel_mm(selection: Selection) -> tuple[float, float, float]:
     return x, y, z
 
 
-def prepare_cohort(selection: Selection, digests: Sequence[str], recipe: Recipe, cache: Path) -> Cohort:
+def prepare_cohort(
+    selection: Selection, digests: Sequence[str], recipe: Recipe, cache: Path, with_smoothed: bool = False
+) -> Cohort:
     rows = progress([*selection.train, *selection.val], "Preparing", "study")
-    studies = tuple(
-        cached_study(selection.files(row), digest, recipe, cache)
-        for row, digest in zip(rows, digests, strict=True)
-    )
-    return Cohort(studies[: len(selection.train)], studies[len(selection.train) :], recipe.voxel_mm)
+    studies, smoothed = [], []
+    for row, digest in zip(rows, digests, strict=True):
+        studies.append(cached_study(selection.files(row), digest, recipe, cache))
+        if with_smoothed and len(studies) <= len(selection.train):
+            filter_mm = np.random.default_rng(list(digest.encode())).uniform(*_SMOOTHING_MM)
+            smoothed.append(cached_study(selection.files(row), digest, recipe, cache, filter_mm))
+    count = len(selection.train)
+    return Cohort(tuple(studies[:count]), tuple(studies[count:]), recipe.voxel_mm, tuple(smoothed))

@@ -18,6 +18,7 @@ from deeptof.models.context import HANDED_MAP, Context
 from deeptof.models.preparation import network_scale
 
 _LEAST_ERROR = 1e-3
+_DESCRIPTOR_JITTER = 0.02
 
 Sample = dict[str, Any]
 
@@ -62,6 +63,14 @@ class RandMirror(Randomizable, Transform):
         return {**sample, "arrays": arrays, "handedness": -1 if (-3 in axes) != (-2 in axes) else 1}
 
 
+class RandDescriptors(Randomizable, Transform):
+    """Blur the study's descriptors, or a long run would learn to tell each training study by them."""
+
+    def __call__(self, sample: Sample) -> Sample:
+        exact = sample["study"].descriptors
+        return {**sample, "descriptors": self.R.normal(exact, _DESCRIPTOR_JITTER).astype(np.float32)}
+
+
 class ToNetworkInput(Transform):
     """Name a patch's tensors by their role, in the network's units."""
 
@@ -75,7 +84,7 @@ class ToNetworkInput(Transform):
         study, arrays = sample["study"], sample["arrays"]
         scale = np.float32(network_scale(self.normalisation, study.level, study.unit))
         result: Sample = {role: (arrays[column] * scale)[None] for role, column in self.roles.items()}
-        context = Context(torch.from_numpy(arrays["maps"].copy()), torch.tensor(study.descriptors))
+        context = Context(torch.from_numpy(arrays["maps"].copy()), torch.from_numpy(sample["descriptors"]))
         context.maps[HANDED_MAP : HANDED_MAP + 1] *= sample["handedness"]
         result[f"{next(iter(self.roles))}_context"] = context
         if "lesions" in arrays:
@@ -90,15 +99,18 @@ class ToNetworkInput(Transform):
 class _Stream(Dataset):
     """An endless series of patches that visits every study once before any of them twice."""
 
-    def __init__(self, studies: Sequence[CachedStudy], transform: Compose, key: tuple[int, int]) -> None:
-        super().__init__(studies, transform)
-        self.key = key
+    def __init__(
+        self, cohort: Cohort, column: str, smoothed_share: float, transform: Compose, key: tuple[int, int]
+    ) -> None:
+        super().__init__([*cohort.having(column), *cohort.having(column, smoothed=True)], transform)
+        self.count, self.smoothed_share, self.key = len(cohort.having(column)), smoothed_share, key
 
     def draw(self, number: int) -> Sample:
-        turn, place = divmod(number, len(self))
-        order = np.random.default_rng([*self.key, 0, turn]).permutation(len(self))
-        self.transform.set_random_state(int(np.random.default_rng([*self.key, 1, number]).integers(2**32)))
-        return self[int(order[place])]
+        turn, place = divmod(number, self.count)
+        order = np.random.default_rng([*self.key, 0, turn]).permutation(self.count)
+        rng = np.random.default_rng([*self.key, 1, number])
+        self.transform.set_random_state(int(rng.integers(2**32)))
+        return self[int(order[place]) + self.count * (rng.random() < self.smoothed_share)]
 
 
 class PatchBatches(torch.utils.data.Dataset):
@@ -127,9 +139,11 @@ class PatchBatches(torch.utils.data.Dataset):
             transforms: list[Transform] = [
                 RandFocusedCrop(settings.patch, settings.centres, columns),
                 RandMirror(settings.flips),
+                RandDescriptors(),
                 ToNetworkInput(roles, settings, normalisation),
             ]
-            self.streams.append(_Stream(cohort.having(columns[0]), Compose(transforms), (seed, number)))
+            share, key = settings.smoothed_share, (seed, number)
+            self.streams.append(_Stream(cohort, columns[0], share, Compose(transforms), key))
 
     def __getitem__(self, step: int) -> Sample:
         batch: Sample = {}

@@ -92,7 +92,8 @@ class ImageTask:
 
     def module(self, bfloat16: bool) -> CycleGan:
         settings = self.settings
-        descriptors = torch.tensor([study.descriptors for study in self.cohort.having(SOURCE)])
+        studies = [*self.cohort.having(SOURCE), *self.cohort.having(SOURCE, smoothed=True)]
+        descriptors = torch.tensor([study.descriptors for study in studies])
 
         def generator(architecture: Architecture, start: Start | None = None) -> Generator:
             network = build_generator(architecture)
@@ -147,7 +148,7 @@ def prepare_task(
         normalisation.slice_voxels,
         with_maps=any(isinstance(part, CompactSettings) for part in _architectures(settings)),
     )
-    cohort = prepare_cohort(selection, digests, recipe, cache)
+    cohort = prepare_cohort(selection, digests, recipe, cache, settings.data.smoothed_share > 0)
     if normalisation.scale == "cohort_max":
         for row, study in zip(selection.train + selection.val, cohort.train + cohort.val, strict=True):
             if study.unit not in (SUV, UNKNOWN_UNIT) or study.level > MAX_PLAUSIBLE_SUV:

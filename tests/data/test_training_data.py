@@ -25,6 +25,7 @@ def settings(**changes):
         "weights": zones,
         "balance_studies": True,
         "flips": (0, 1, 2),
+        "smoothed_share": 0,
     }
     return DataSettings(**values | changes)
 
@@ -112,3 +113,16 @@ def test_an_empty_image_is_named(tmp_path, name):
     write_nifti(empty, tmp_path / name, overwrite=True)
     with pytest.raises(InputError, match=name[4:]):
         cohort_of(manifest, settings())
+
+
+def test_a_smoothed_copy_is_the_pair_after_a_wider_filter(tmp_path):
+    selection = select_rows(read_manifest(write_cohort(tmp_path)), settings())
+    cohort = prepare_cohort(selection, digest_rows(selection), RECIPE, tmp_path / "cache", with_smoothed=True)
+    assert len(cohort.smoothed) == len(cohort.train)
+    for plain, smooth in zip(cohort.train, cohort.smoothed, strict=True):
+        assert smooth.errors["tof"] < 0.8 * plain.errors["tof"]
+        assert smooth.peaks["non_tof"] < plain.peaks["non_tof"]
+    for share, studies in ((0, cohort.train), (1, cohort.smoothed)):
+        batch = PatchBatches(cohort, settings(smoothed_share=share), Normalisation(), 0)[0]
+        expected = {np.float32(study.errors["tof"]) for study in studies}
+        assert set(batch["error_size"].flatten().numpy()) == expected

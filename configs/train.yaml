@@ -9,6 +9,7 @@ defaults:
 name: ${hydra:runtime.choices.experiment}
 description: ""               # free text for the model's card
 seed: 0
+space: image                  # or sinogram: a network for each TOF bin
 
 discriminator:
   name: compact               # or paper
@@ -73,6 +74,18 @@ trainer:
   checkpoint_minutes: 1
   log_every_steps: 25
   picture_max_suv: 12
+
+# The rest is for space=sinogram, where the settings above are those of each bin's networks.
+sinogram:
+  bins: 7                     # the central TOF bins that get a network each
+  bin: null                   # train only this one (0 is the middle), or only the `estimator`
+  pool: 4                     # the networks see blocks of this many views and radial bins
+  conserve_counts: true       # scale each line's bins to sum to its counts
+  max_studies: 12             # for the bins' networks, which are small; null for all
+  iterations: 6               # of the non-TOF OSEM that the activity is estimated from
+  psf_mm: 4.2                 # of that reconstruction
+  blur_mm: 3.0                # the part of the scanner's blur that projection adds; the estimate has the rest
+estimator: null               # where the activity's network differs from the settings above; null: no physics
 
 # Results go where --out says. No path is a setting.
 hydra:

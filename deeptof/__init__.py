@@ -9,11 +9,16 @@ __version__ = "0.1.0"
 _API = {
     "InputError": "core.errors",
     "Overrides": "io.suv",
+    "Sinogram": "core.sinogram",
     "Study": "core.study",
     "Volume": "core.volume",
     "load_model": "inference.study",
+    "load_sinogram_model": "inference.study",
     "predict": "inference.study",
+    "predict_sinogram": "inference.sinogram",
+    "read_sinogram": "io.sinogram.files",
     "read_study": "io.study",
+    "write_sinogram": "io.sinogram.files",
     "write_study": "io.study",
 }
 __all__ = list(_API)

@@ -3,7 +3,14 @@
 import argparse
 from pathlib import Path
 
-from deeptof.cli.studies import add_siemens_options, add_study_options, overrides
+from deeptof.cli.studies import (
+    SINOGRAM_OPTIONS,
+    STUDY_OPTIONS,
+    add_sinogram_options,
+    add_study_options,
+    overrides,
+    refuse_options,
+)
 from deeptof.core.errors import InputError
 
 
@@ -13,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("output", type=Path, metavar="OUTPUT", help="a .nii.gz or .nii file; for a sinogram, .h5 or .hs")
     add("--overwrite", action="store_true", help="replace an earlier result")
     add_study_options(parser)
-    add_siemens_options(parser)
+    add_sinogram_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -24,9 +31,11 @@ def run(args: argparse.Namespace) -> None:
     if is_sinogram(args.input):
         from deeptof.cli.sinograms import convert_sinogram
 
+        refuse_options(args, STUDY_OPTIONS, f"{args.input} is a sinogram")
         convert_sinogram(args.input, args.output, args)
         print(f"Wrote {args.output}")
         return
+    refuse_options(args, SINOGRAM_OPTIONS, f"{args.input} is not a sinogram")
     if not is_nifti(args.output):
         raise InputError(f"{args.output}: `deeptof convert` writes NIfTI; end the name with .nii.gz or .nii")
     study = read_study(args.input, overrides(args), series=args.series, cropped=args.cropped).to_suv()

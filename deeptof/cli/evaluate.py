@@ -1,7 +1,6 @@
 """`deeptof evaluate`: score models and other tools' predictions on a manifest's test split."""
 
 import argparse
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from deeptof.evaluation.notes import Notes
     from deeptof.evaluation.pipeline import Evaluation
     from deeptof.io.manifest import Manifest
+    from deeptof.models.card import ModelCard, SinogramCard
 
 SETTINGS = {
     "grey_levels": "radiomic grey levels (default 64)",
@@ -64,6 +64,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="lines of label,name for --atlas or the regions column",
     )
+    add(
+        "--reconstruction",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="how your own sinograms' images were made by `deeptof reconstruct`; repeatable",
+    )
     for name, meaning in SETTINGS.items():
         add(f"--{name.replace('_', '-')}", metavar="N", help=meaning)
     add("--overwrite", action="store_true", help="replace an earlier evaluation in OUT")
@@ -82,6 +89,7 @@ def run(args: argparse.Namespace) -> None:
         fit=args.fit,
         atlas=args.atlas,
         region_names=args.region_names,
+        reconstruction=args.reconstruction,
         settings=parse(EvaluationSettings, given, "options"),
         overwrite=args.overwrite,
     )
@@ -96,16 +104,18 @@ def evaluate_models(
     fit: Path | None = None,
     atlas: Path | None = None,
     region_names: Path | None = None,
+    reconstruction: Sequence[str] = (),
     settings: "EvaluationSettings | None" = None,
     overwrite: bool = False,
 ) -> "Evaluation":
     """Write the report and `comparison.png` into `out`, and print the main table and the verdicts."""
     from deeptof.evaluation.atlas import Atlas, read_region_names
+    from deeptof.evaluation.leaks import leak
     from deeptof.evaluation.notes import Notes
-    from deeptof.evaluation.pipeline import check_target, evaluate
+    from deeptof.evaluation.pipeline import check_target, evaluate, scored_rows
     from deeptof.io.manifest import read_manifest
     from deeptof.io.nifti import read_labels
-    from deeptof.models.store import bundled_models
+    from deeptof.models.store import bundled_models, find_model, read_any_card
 
     check_target(out, overwrite)
     cohort, notes = read_manifest(manifest), Notes()
@@ -114,68 +124,78 @@ def evaluate_models(
         read_region_names(region_names) if region_names else {}, read_labels(atlas) if atlas else None
     )
     fitting = read_manifest(fit) if fit else None
-    folders = list(models or bundled_models().values())
+    rows = scored_rows(cohort, Notes())
+    folders = [find_model(folder) for folder in models] or list(bundled_models().values())
+    cards = [read_any_card(folder) for folder in folders]
     if not folders and not others:
         notes.add("No model was named and none is bundled, so only the input and the controls are scored")
-    methods = []
-    for name, folder in zip(method_names(folders), folders, strict=True):
-        if not (leak := _leak(name, folder, cohort, notes)):
+    methods, controls, sinograms = [], [], None
+    for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
+        obstacle = leak(name, card.provenance, rows, notes)
+        obstacle = obstacle and f"{obstacle}; score it on heads that it has not seen"
+        if card.space == "sinogram" and not (models or any("sinogram" in row.cells for row in rows)):
+            continue
+        if card.space == "sinogram" and not obstacle:
+            from deeptof.cli.sinogram_methods import SinogramMethods
+            from deeptof.cli.sinograms import reconstruction_settings
+
+            sinograms = sinograms or SinogramMethods(rows, reconstruction_settings(reconstruction))
+            if not (obstacle := sinograms.obstacle(folder)):
+                controls = sinograms.controls(card)
+                methods.append(sinograms.model(name, folder, _description(folder, card)))
+        elif not obstacle:
             methods.append(_image_method(name, folder))
-        elif models:
-            raise InputError(f"{folder} {leak}; score it on heads that it has not seen")
-        else:
-            notes.add(f"The bundled model {name} is left out, as it {leak}")
+        if obstacle and models:
+            raise InputError(f"{folder} {obstacle}")
+        if obstacle:
+            notes.add(f"The bundled model {name} is left out, as it {obstacle}")
     result = evaluate(
         cohort,
         out,
-        [*methods, *others],
+        [*controls, *methods, *others],
         fit=fitting,
         atlas=own_atlas,
         settings=settings,
         overwrite=overwrite,
         notes=notes,
+        bin_errors=sinograms and sinograms.bin_errors,
     )
     print(result)
     return result
 
 
-def method_names(folders: Sequence[Path]) -> list[str]:
-    """`image` for the first model. A folder called `model`, as training writes it, goes by its run's name."""
-    names = ["image"]
-    for folder in map(Path.resolve, folders[1:]):
+def method_names(folders: Sequence[Path], cards: Sequence["ModelCard | SinogramCard"]) -> list[str]:
+    """`image` and `sinogram` for the first model of each space, and its folder's name for any other.
+
+    A folder called `model`, as training writes it, goes by its run's name.
+    """
+    spaces, names = [card.space for card in cards], []
+    for place, folder in enumerate(map(Path.resolve, folders)):
         name = folder.parent.name if folder.name == "model" else folder.name
-        names.append(f"{name}_{len(names) + 1}" if name in names else name)
-    return names[: len(folders)]
+        if spaces.index(spaces[place]) == place:
+            names.append(str(spaces[place]))
+        else:
+            names.append(f"{name}_{place + 1}" if name in (*names, *spaces) else name)
+    return names
 
 
-def _leak(name: str, folder: Path, manifest: "Manifest", notes: "Notes") -> str | None:
-    """How a model's training overlaps the test split, if it does."""
-    from deeptof.models.store import read_card
+def _description(folder: Path, card: "ModelCard | SinogramCard") -> str:
+    from deeptof.models.store import weights_digest
 
-    simulated = read_card(folder).provenance.simulated
-    for row in manifest.split("test"):
-        anatomy = row.cells.get("anatomy_id")
-        splits = {seen.split for seen in simulated if anatomy and seen.anatomy_id == anatomy}
-        if "train" in splits:
-            return f"was trained on head {row.head}, the anatomy of test subject {row.subject}"
-        if splits:
-            notes.add(
-                f"{name} was chosen on some of the test heads, as validation, which flatters it", row.subject
-            )
-    return None
+    place = Path(*folder.resolve().parts[-2:]).as_posix()
+    return (
+        f"{card.space.capitalize()} model {place} ({card.architecture.name}), trained on "
+        f"{card.provenance.training_studies} studies; SHA-256 of its weights {weights_digest(folder)[:16]}"
+    )
 
 
 def _image_method(name: str, folder: Path) -> "Method":
     from deeptof.evaluation.methods import Method
     from deeptof.inference.image import predict_volume
-    from deeptof.models.store import WEIGHTS_FILE, load_model
+    from deeptof.models.store import load_model
 
     model = load_model(folder)
-    digest = hashlib.sha256((folder / WEIGHTS_FILE).read_bytes()).hexdigest()
-    description = (
-        f"Image model {Path(*folder.resolve().parts[-2:]).as_posix()} ({model.card.architecture.name}), "
-        f"trained on {model.card.provenance.training_studies} studies; SHA-256 of its weights {digest[:16]}"
-    )
+    description = _description(folder, model.card)
     return Method(name, lambda _, non_tof: predict_volume(model, non_tof), "model", description)
 
 

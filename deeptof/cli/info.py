@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from deeptof.io.manifest import is_manifest
     from deeptof.io.sinogram import is_sinogram
-    from deeptof.models.store import CARD_FILE, WEIGHTS_FILE
+    from deeptof.models.store import CARD_FILE, WEIGHTS_FILE, find_model
 
-    path: Path = args.path
+    path = find_model(args.path)
     models = [path.parent] if path.name in (CARD_FILE, WEIGHTS_FILE) else [path, path / "model"]
     if model := next((folder for folder in models if (folder / CARD_FILE).is_file()), None):
         _show_model(model)
@@ -95,18 +95,31 @@ def _show_manifest(path: Path) -> None:
     print("Every file is there, the images of each row fit together, and no subject is in two splits.")
 
 
-def _show_model(folder: Path) -> None:
-    from deeptof.models.store import read_card
+def _listed(settings: Iterable[tuple[str, object]]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in settings).removeprefix("name ")
 
-    card = read_card(folder)
-    domain, origin = card.domain, card.provenance
-    rows = {
-        "space": card.space,
-        "architecture": ", ".join(f"{key} {value}" for key, value in card.architecture).removeprefix("name "),
-        "voxels": " x ".join(f"{size:.4g}" for size in card.voxel_mm) + " mm",
-        "input": "SUV" if card.needs_suv else "any unit",
-        "for tracers": ", ".join(domain.tracers) or "any",
-        "for voxels of": f"{domain.min_voxel_mm:.3g} to {domain.max_voxel_mm:.3g} mm",
+
+def _show_model(folder: Path) -> None:
+    from deeptof.models.store import read_any_card
+
+    card = read_any_card(folder)
+    origin = card.provenance
+    rows: dict[str, str | None] = {"space": card.space, "architecture": _listed(card.architecture)}
+    if card.space == "image":
+        rows |= {
+            "voxels": " x ".join(f"{size:.4g}" for size in card.voxel_mm) + " mm",
+            "input": "SUV" if card.needs_suv else "any unit",
+            "for tracers": ", ".join(card.domain.tracers) or "any",
+            "for voxels of": f"{card.domain.min_voxel_mm:.3g} to {card.domain.max_voxel_mm:.3g} mm",
+        }
+    else:
+        rows |= {
+            "activity's estimator": _listed(card.estimator.architecture) if card.estimator else "none",
+            "for the scanner": f"{card.scanner.name}, {card.scanner.layout}",
+            "timing": _listed(card.scanner.timing or ()),
+            "splitting": _listed(card.splitting),
+        }
+    rows |= {
         "description": origin.description,
         "experiment": origin.experiment,
         "studies": f"{origin.training_studies} training, {origin.validation_studies} validation; "

@@ -5,9 +5,9 @@ from itertools import islice
 from pathlib import Path
 
 from deeptof.cli import config, sinograms
+from deeptof.cli.studies import add_sinogram_options
 from deeptof.core.errors import InputError
 from deeptof.core.progress import progress
-from deeptof.core.validation import parse
 from deeptof.io.nifti import is_nifti, write_nifti
 from deeptof.io.study import check_target
 from deeptof.physics.settings import ReconstructionSettings
@@ -20,15 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sinogram", type=Path, help="deeptof's .h5, STIR's .hs, or Siemens's .s.hdr or .mhdr")
     parser.add_argument("output", type=Path, help="a .nii or .nii.gz file")
     parser.add_argument("settings", nargs="*", metavar="key=value", help=f"defaults: {defaults}")
-    sinograms.add_sinogram_options(parser)
+    add_sinogram_options(parser)
     config.add_device_option(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
 
 
 def run(args: argparse.Namespace) -> None:
-    # The prefix that `simulate` needs for the same settings is accepted here too.
-    overrides = [setting.removeprefix("reconstruction.") for setting in args.settings]
-    settings = parse(ReconstructionSettings, config.override({}, overrides), "settings")
+    settings = sinograms.reconstruction_settings(args.settings)
     if not is_nifti(args.output):
         raise InputError(f"{args.output}: the image is written as NIfTI; end its name in .nii or .nii.gz")
     if args.attenuation and args.attenuation.resolve() == args.output.resolve():

@@ -1,30 +1,21 @@
-"""What the commands that take a sinogram share: its options, and reading, describing and converting it."""
+"""What the commands that take a sinogram share: reading, describing and converting it."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from numpy.typing import NDArray
 
 from deeptof.cli import config
-from deeptof.cli.studies import add_siemens_options
+from deeptof.cli.studies import CORRECTIONS
 from deeptof.core.errors import InputError
-from deeptof.core.output import check_free
 from deeptof.core.sinogram import Sinogram
-from deeptof.io.sinogram import is_hdf5, is_sinogram
-from deeptof.io.sinogram.hdf5 import FORMAT_VERSION, read_description, read_hdf5, write_hdf5
-from deeptof.io.sinogram.interfile import InterfileReader, companions, write_interfile
-from deeptof.physics.settings import Device
-
-
-def add_sinogram_options(parser: argparse.ArgumentParser) -> None:
-    for name, text in {
-        "attenuation": "a NIfTI attenuation map, or an Interfile sinogram of attenuation factors",
-        "norm": "an Interfile sinogram of the factors that multiply the counts to normalise them",
-        "background": "an Interfile sinogram of the expected scatter and randoms, in counts",
-    }.items():
-        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=text)
-    parser.add_argument("--sum-tof", action="store_true", help="treat TOF data as non-TOF")
-    add_siemens_options(parser)
+from deeptof.core.validation import parse
+from deeptof.io.sinogram import INTERFILE_SUFFIXES, is_hdf5, is_sinogram
+from deeptof.io.sinogram.files import check_sinogram_target, write_sinogram
+from deeptof.io.sinogram.hdf5 import FORMAT_VERSION, read_description, read_hdf5
+from deeptof.io.sinogram.interfile import InterfileReader
+from deeptof.physics.settings import Device, ReconstructionSettings
 
 
 def _reader(args: argparse.Namespace) -> InterfileReader:
@@ -40,12 +31,25 @@ def _read(path: Path, reader: InterfileReader) -> Sinogram:
 
 def read_corrected(path: Path, args: argparse.Namespace, device: Device) -> Sinogram:
     """The sinogram with the options of `add_sinogram_options` applied."""
-    reader = _reader(args)
-    sinogram = _read(path, reader)
+    sinogram = _read(path, _reader(args))
     if not sinogram.prompts.any():
         raise InputError(f"{path} holds no counts; give measured prompts, not a template")
+    return _corrected(sinogram, args, device)
+
+
+def input_files(path: Path, args: argparse.Namespace) -> list[Path]:
+    """The sinogram and its corrections, with the data behind each Interfile header."""
+    files, reader = [path, *filter(None, (getattr(args, name) for name in CORRECTIONS))], _reader(args)
+    headers = [file for file in files if file.name.lower().endswith(INTERFILE_SUFFIXES)]
+    return [*files, *(reader.open(header).data for header in headers)]
+
+
+def _corrected(sinogram: Sinogram, args: argparse.Namespace, device: Device) -> Sinogram:
+    if not any(getattr(args, name) for name in CORRECTIONS):
+        return sinogram.tof_summed() if args.sum_tof else sinogram
     from deeptof.data import corrections
 
+    reader = _reader(args)
     if args.attenuation:
         sinogram = corrections.with_attenuation(sinogram, args.attenuation, reader, device)
     if args.norm:
@@ -53,6 +57,12 @@ def read_corrected(path: Path, args: argparse.Namespace, device: Device) -> Sino
     if args.background:
         sinogram = corrections.with_background(sinogram, args.background, reader)
     return sinogram.tof_summed() if args.sum_tof else sinogram
+
+
+def reconstruction_settings(overrides: Sequence[str]) -> ReconstructionSettings:
+    # The prefix that `simulate` needs for the same settings is accepted here too.
+    plain = [setting.removeprefix("reconstruction.") for setting in overrides]
+    return parse(ReconstructionSettings, config.override({}, plain), "settings")
 
 
 def describe_sinogram(path: Path, args: argparse.Namespace) -> dict[str, str]:
@@ -85,15 +95,9 @@ def describe_sinogram(path: Path, args: argparse.Namespace) -> dict[str, str]:
 
 
 def convert_sinogram(source: Path, target: Path, args: argparse.Namespace) -> None:
-    if not (is_hdf5(target) or target.suffix == ".hs"):
+    if not is_sinogram(target):
         raise InputError(
             f"{target}: a sinogram converts to .h5 or .hs; for an image use `deeptof reconstruct`"
         )
-    reader = _reader(args)
-    inputs = [source] if is_hdf5(source) else [source, reader.open(source).data]
-    headers = [] if is_hdf5(target) else [target, *companions(target).values()]
-    outputs = [target, *headers, *(header.with_suffix(".s") for header in headers)]
-    if {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
-        raise InputError(f"{target} or a file written with it would replace the input; choose another name")
-    check_free(target, args.overwrite)
-    (write_hdf5 if is_hdf5(target) else write_interfile)(_read(source, reader), target, args.overwrite)
+    check_sinogram_target(target, input_files(source, args), args.overwrite)
+    write_sinogram(_corrected(_read(source, _reader(args)), args, "auto"), target, args.overwrite)

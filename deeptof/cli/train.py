@@ -63,7 +63,11 @@ def settings_from(config: "DictConfig") -> "TrainSettings":
     from deeptof.core.validation import parse
     from deeptof.training.settings import TrainSettings
 
-    return parse(TrainSettings, OmegaConf.to_container(config, resolve=True), "training settings")
+    plain: Any = OmegaConf.to_container(config, resolve=True)
+    if isinstance(plain.get("estimator"), dict):
+        base = plain | {"space": "image", "estimator": None, "sinogram": plain["sinogram"] | {"bin": None}}
+        plain["estimator"] = OmegaConf.to_container(OmegaConf.merge(base, plain["estimator"]))
+    return parse(TrainSettings, plain, "training settings")
 
 
 def _run_hydra(
@@ -80,13 +84,16 @@ def _run_hydra(
     from hydra.types import RunMode
     from omegaconf.errors import OmegaConfBaseException
 
+    from deeptof.models.store import find_model
+
     flags, arguments = _read_flags(arguments)
     only_shows = flags.cfg or flags.info or flags.hydra_help or flags.shell_completion
     if not only_shows and not (manifest and out):
         raise InputError("--manifest and --out are required; see `deeptof train --help`")
     if manifest and not only_shows and not manifest.is_file():
         raise InputError(f"{manifest} is not a file; --manifest takes a manifest CSV")
-    manifest, out, init, cache = (path and path.absolute() for path in (manifest, out, _find(init), cache))
+    init = init and find_model(init)
+    manifest, out, init, cache = (path and path.absolute() for path in (manifest, out, init, cache))
     sweeps = not only_shows and (flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides)
 
     # The paths travel in this closure, which launchers pickle, and never through Hydra's grammar.
@@ -96,8 +103,14 @@ def _run_hydra(
         assert out
         job = HydraConfig.get()
         if job.mode == RunMode.MULTIRUN:
-            folder = out / str(job.sweep.subdir)
-            return _train(config, manifest, folder, init, cache or out / SWEEP_CACHE, overwrite)
+            folder, gpu = out / str(job.sweep.subdir), 0
+            if config.sinogram.bin is not None:
+                # The bins of one model share its folder, and on one machine each takes the next GPU.
+                swept = set(job.overrides.task) - set(flags.overrides)
+                if others := [text for text in swept if not text.startswith("sinogram.bin=")]:
+                    raise InputError(f"{others[0]}: sweep either sinogram.bin or other settings, not both")
+                folder, gpu = out, int(job.job.num)
+            return _train(config, manifest, folder, init, cache or out / SWEEP_CACHE, overwrite, gpu)
         try:
             return _train(config, manifest, out, init, cache, overwrite)
         except (InputError, OSError, OmegaConfBaseException) as error:
@@ -125,6 +138,11 @@ def _run_hydra(
         from deeptof.data.training_cache import remove_cache
 
         remove_cache(out / SWEEP_CACHE)
+    if sweeps and out:
+        # Hydra makes a folder for each job, also for those that share one.
+        for folder in out.glob("[0-9]*"):
+            if folder.name.isdigit() and folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
 
 
 class _Refusal(BaseException):
@@ -132,23 +150,26 @@ class _Refusal(BaseException):
 
 
 def _train(
-    config: "DictConfig", manifest: Path, out: Path, init: Path | None, cache: Path | None, overwrite: bool
+    config: "DictConfig",
+    manifest: Path,
+    out: Path,
+    init: Path | None,
+    cache: Path | None,
+    overwrite: bool,
+    gpu: int = 0,
 ) -> float | None:
     """Run one job. A sweeper that optimises, such as Optuna's, minimises what it returns."""
     settings = settings_from(config)
 
-    from deeptof.models.store import read_card
-    from deeptof.training.run import Request, train
+    from deeptof.models.store import read_any_card
+    from deeptof.training.run import train
+    from deeptof.training.task import Request
     from deeptof.training.validation import SELECTION_SCORE
 
-    model = train(Request(manifest, out, init, cache, overwrite), settings)
-    return read_card(model).provenance.validation.get(SELECTION_SCORE)
-
-
-def _find(model: Path | None) -> Path | None:
-    from deeptof.models.store import bundled_models
-
-    return model if model is None or model.exists() else bundled_models().get(str(model), model)
+    model = train(Request(manifest, out, init, cache, overwrite, gpu), settings)
+    if settings.sinogram.bin is not None:
+        return None
+    return read_any_card(model).provenance.validation.get(SELECTION_SCORE)
 
 
 def _read_flags(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

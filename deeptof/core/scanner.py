@@ -171,6 +171,15 @@ class Scanner(Settings):
         size = size or max(1, round(field_mm / voxel_mm))
         return Grid.centred((size, size, self.slices), (-voxel_mm, -voxel_mm, -self.slice_mm))
 
+    def has_lines_of(self, other: "Scanner") -> bool:
+        """Whether both scanners' sinograms hold the same lines of response, whatever their timing."""
+        return (
+            self.segments == other.segments
+            and self.sinogram_shape[:2] == other.sinogram_shape[:2]
+            and math.isclose(self.ring_pitch_mm, other.ring_pitch_mm, rel_tol=0.01)
+            and np.allclose(self.radial_offsets_mm, other.radial_offsets_mm, atol=0.5)
+        )
+
     def with_timing(self, timing: Timing | None) -> Self:
         return self.model_copy(update={"timing": timing})
 

@@ -26,12 +26,8 @@ def _read(path: Path, sinogram: Sinogram, reader: InterfileReader, tof_allowed: 
     if not path.name.lower().endswith(INTERFILE_SUFFIXES):
         raise InputError(f"{path} is not an Interfile sinogram header; give a .hs or .s.hdr file")
     raw, ours = reader.open(path), sinogram.scanner
-    same_lines = (
-        raw.scanner.segments == ours.segments
-        and raw.scanner.sinogram_shape[:2] == ours.sinogram_shape[:2]
-        and np.allclose(raw.scanner.radial_offsets_mm, ours.radial_offsets_mm, atol=0.5)
-    )
-    if not same_lines or raw.scanner.tof_bins not in (1, ours.tof_bins if tof_allowed else 1):
+    bins = (1, ours.tof_bins if tof_allowed else 1)
+    if not raw.scanner.has_lines_of(ours) or raw.scanner.tof_bins not in bins:
         wanted = ours if tof_allowed else ours.with_timing(None)
         raise InputError(f"{path} has {raw.scanner.layout}; give one on the prompts' lines, {wanted.layout}")
     return raw.read().astype(np.float32, copy=False)
@@ -57,8 +53,8 @@ def with_attenuation(sinogram: Sinogram, path: Path, reader: InterfileReader, de
     return replace(sinogram, attenuation=_reciprocal(factors) if above > below else factors)
 
 
-def _attenuation_map(path: Path, sinogram: Sinogram) -> Volume:
-    """The map per mm, on an image grid that covers all of the scanner's lines."""
+def read_attenuation(path: Path) -> Volume:
+    """A NIfTI map per cm or per mm, as one per mm."""
     given = read_nifti(path)
     values = np.nan_to_num(given.array)
     tissue = (
@@ -70,17 +66,23 @@ def _attenuation_map(path: Path, sinogram: Sinogram) -> Volume:
             f"{path}: its tissue has about {np.median(tissue):.3g}, which is not an attenuation at 511 keV; "
             "give a map per cm (water 0.096) or per mm, not CT numbers"
         )
+    return given.with_array(values.clip(0) / np.float32(10 if in_water > 5 else 1))
+
+
+def _attenuation_map(path: Path, sinogram: Sinogram) -> Volume:
+    """The map per mm, on an image grid that covers all of the scanner's lines."""
+    given = read_attenuation(path)
     grid = sinogram.scanner.model_copy(update={"image_size": None}).image_grid()
     to_given = np.linalg.inv(given.grid.affine) @ sinogram.patient_grid(grid).affine
     # Half a voxel beyond the map's last centres still belongs to it.
     resampled = ndimage.affine_transform(
-        values.clip(0), to_given, output_shape=grid.shape, order=1, mode="grid-constant"
+        given.array, to_given, output_shape=grid.shape, order=1, mode="grid-constant"
     )
-    if resampled.sum() * grid.voxel_ml < 0.2 * values.clip(0).sum() * given.grid.voxel_ml:
+    if resampled.sum() * grid.voxel_ml < 0.2 * given.array.sum() * given.grid.voxel_ml:
         raise InputError(
             f"{path} lies mostly outside the scanner; its origin must be the centre of the field of view"
         )
-    return Volume(resampled / np.float32(10 if in_water > 5 else 1), grid)
+    return Volume(resampled, grid)
 
 
 def with_norm(sinogram: Sinogram, path: Path, reader: InterfileReader) -> Sinogram:

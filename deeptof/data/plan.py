@@ -13,7 +13,7 @@ from pydantic import Field
 
 from deeptof.core.errors import InputError
 from deeptof.core.progress import progress
-from deeptof.core.validation import Settings
+from deeptof.core.validation import Settings, parse
 from deeptof.data.protocol import Protocol, draw_protocol
 from deeptof.io.manifest import Row
 from deeptof.io.study import read_image
@@ -143,6 +143,16 @@ def manifest_row(subject: Subject, cohort: Path, folder: Path, sinogram: bool) -
         "simulated": "yes",
     }
     return Row(subject.name, subject.split, cohort, cells | facts)
+
+
+def read_protocol(row: Row) -> Protocol | None:
+    """The settings that a row was simulated with, if its `draws` file tells."""
+    if (path := row.path("draws")) is None:
+        return None
+    try:
+        return parse(Protocol, json.loads(path.read_bytes())["settings"], path)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}); simulate that subject again") from None
 
 
 def is_subject_file(path: Path) -> bool:

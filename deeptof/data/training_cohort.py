@@ -1,7 +1,7 @@
 """Choosing the rows of a manifest that training may read, and preparing them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -70,10 +70,10 @@ class Selection:
     target: str
     notes: tuple[str, ...]
 
-    def files(self, row: Row) -> dict[str, Path]:
+    def files(self, row: Row, columns: Sequence[str] | None = None) -> dict[str, Path]:
         # The floor is read whenever it is there: validation scores against it, and runs that differ only
         # in their target then share a cache.
-        columns = (SOURCE, REFERENCE, "floor", self.target, *LABEL_COLUMNS)
+        columns = columns or (SOURCE, REFERENCE, "floor", self.target, *LABEL_COLUMNS)
         return {column: path for column in columns if (path := row.path(column))}
 
 
@@ -105,10 +105,21 @@ def select_rows(manifest: Manifest, settings: DataSettings) -> Selection:
     if len(train) < len(offered):
         notes.append(f"{len(offered) - len(train)} train rows lack {SOURCE} or {target} and are left out.")
 
-    val = list(filter(_is_pair, manifest.split("val")))
+    return with_validation(manifest, train, _is_pair, settings, notes)
+
+
+def with_validation(
+    manifest: Manifest,
+    train: Sequence[Row],
+    is_pair: Callable[[Row], bool],
+    settings: DataSettings,
+    notes: list[str],
+) -> Selection:
+    """Add the manifest's val pairs, or else hold some of `train` out, and check all their files."""
+    val = list(filter(is_pair, manifest.split("val")))
     if not val:
-        held = _held_out_heads(train, settings.holdout)
-        val = [row for row in train if row.head in held and _is_pair(row)]
+        held = _held_out_heads(list(filter(is_pair, train)), settings.holdout)
+        val = [row for row in train if row.head in held and is_pair(row)]
         train = [row for row in train if row.head not in held]
         notes.append(
             f"The manifest has no val pairs, so {len(val)} of the train rows are held out for validation."
@@ -116,7 +127,7 @@ def select_rows(manifest: Manifest, settings: DataSettings) -> Selection:
             else "There are no pairs to validate on, so the last weights are kept and nothing measures them."
         )
     check_files(manifest, [*train, *val])
-    return Selection(tuple(train), tuple(val), target, tuple(notes))
+    return Selection(tuple(train), tuple(val), settings.target, tuple(notes))
 
 
 def _is_pair(row: Row) -> bool:
@@ -125,18 +136,16 @@ def _is_pair(row: Row) -> bool:
 
 def _held_out_heads(rows: Sequence[Row], fraction: float) -> set[str]:
     """Whole heads, by a hash of their names: the same for every seed and row order, so runs compare."""
-    heads = sorted(
-        {row.head for row in rows if _is_pair(row)}, key=lambda head: hashlib.sha256(head.encode()).digest()
-    )
+    heads = sorted({row.head for row in rows}, key=lambda head: hashlib.sha256(head.encode()).digest())
     if fraction == 0 or len(heads) < 2:
         return set()
     return set(heads[: min(max(round(fraction * len(heads)), 1), len(heads) - 1)])
 
 
-def digest_rows(selection: Selection) -> list[str]:
+def digest_rows(selection: Selection, columns: Sequence[str] | None = None) -> list[str]:
     """A hash of each training row's files, then of each validation row's."""
     rows = progress([*selection.train, *selection.val], "Checking", "study")
-    return [digest_files(selection.files(row)) for row in rows]
+    return [digest_files(selection.files(row, columns)) for row in rows]
 
 
 def typical_voxel_mm(selection: Selection) -> tuple[float, float, float]:

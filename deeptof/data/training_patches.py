@@ -96,8 +96,14 @@ class ToNetworkInput(Transform):
         return result
 
 
+def study_in_turn(number: int, count: int, key: Sequence[int]) -> int:
+    """Which of `count` studies sample `number` comes from: every one once before any of them twice."""
+    turn, place = divmod(number, count)
+    return int(np.random.default_rng([*key, 0, turn]).permutation(count)[place])
+
+
 class _Stream(Dataset):
-    """An endless series of patches that visits every study once before any of them twice."""
+    """An endless series of patches."""
 
     def __init__(
         self, cohort: Cohort, column: str, smoothed_share: float, transform: Compose, key: tuple[int, int]
@@ -106,11 +112,10 @@ class _Stream(Dataset):
         self.count, self.smoothed_share, self.key = len(cohort.having(column)), smoothed_share, key
 
     def draw(self, number: int) -> Sample:
-        turn, place = divmod(number, self.count)
-        order = np.random.default_rng([*self.key, 0, turn]).permutation(self.count)
         rng = np.random.default_rng([*self.key, 1, number])
         self.transform.set_random_state(int(rng.integers(2**32)))
-        return self[int(order[place]) + self.count * (rng.random() < self.smoothed_share)]
+        smoothed = rng.random() < self.smoothed_share
+        return self[study_in_turn(number, self.count, self.key) + self.count * smoothed]
 
 
 class PatchBatches(torch.utils.data.Dataset):

@@ -23,7 +23,7 @@ from deeptof.evaluation.summary import Summary
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = {
     "model": ("#D55E00", "#CC79A7", "#E69F00", "#7B3294"),
-    "control": ("#777777", "#56B4E9", "#0072B2", "#8C6D31"),
+    "control": ("#777777", "#56B4E9", "#0072B2", "#8C6D31", "#9E9A2E"),
     "bound": ("#009E73",),
 }
 LIMIT_STYLE: dict[str, Any] = {"color": "#B2182B", "linestyle": "--", "linewidth": 1}

@@ -79,6 +79,11 @@ class Cohort:
     def names(self, role: str) -> list[str]:
         return [method.name for method in self.methods if method.role == role]
 
+    def controls_of(self, model: str) -> list[str]:
+        """Those that the model has to beat."""
+        sees_counts = {method.name: method.from_sinogram for method in self.methods}
+        return [name for name in self.names("control") if sees_counts[name] <= sees_counts[model]]
+
     def table(self, name: str) -> pd.DataFrame:
         """`metrics`, `contrast`, `lesions` or `regions`, for all subjects."""
         parts = self._tables[name]

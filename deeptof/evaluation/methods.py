@@ -16,6 +16,8 @@ REFERENCE = "tof"
 INPUT = "non_tof"
 LINEAR_FILTER = "linear_filter"
 MORE_ITERATIONS = "more_iterations"
+SPLIT_BY_INPUT = "split_by_input"
+SPLIT_BY_LONG = "split_by_long"
 FLOOR = "floor"
 RESERVED_NAMES = (REFERENCE, INPUT, LINEAR_FILTER, MORE_ITERATIONS, FLOOR)
 
@@ -31,6 +33,8 @@ class Method:
     predict: Callable[[Row, Volume], Volume]
     role: Literal["model", "control", "bound"] = "model"
     description: str = ""
+    from_sinogram: bool = False
+    """A model that sees only an image need not beat a control that sees the counts."""
 
 
 class EvaluationSettings(Settings):

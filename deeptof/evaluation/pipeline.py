@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,11 +24,13 @@ from deeptof.evaluation.controls import bounds, fit_controls, fitting_rows
 from deeptof.evaluation.methods import INPUT, REFERENCE, RESERVED_NAMES, EvaluationSettings, Method
 from deeptof.evaluation.notes import Notes, listing
 from deeptof.evaluation.report import REPORT, figure_jobs, write_report
-from deeptof.evaluation.subject import is_simulated
 from deeptof.evaluation.summary import Summary, summarise
 from deeptof.evaluation.tables import Tables
 from deeptof.evaluation.verdict import Verdict, judge
 from deeptof.io.manifest import Manifest, Row, check_files
+
+if TYPE_CHECKING:
+    from deeptof.evaluation.bins import BinErrors
 
 FORMAT_VERSION = 1
 RECORD = "evaluation.json"
@@ -83,8 +85,12 @@ def evaluate(
     settings: EvaluationSettings | None = None,
     overwrite: bool = False,
     notes: Notes | None = None,
+    bin_errors: "BinErrors | None" = None,
 ) -> Evaluation:
-    """Score `methods` and the controls on the test split, and write the report and its tables into `out`."""
+    """Score `methods` and the controls on the test split, and write the report and its tables into `out`.
+
+    Methods that make sinograms add to `bin_errors` as they go.
+    """
     atlas, settings, notes = atlas or Atlas(), settings or EvaluationSettings(), notes or Notes()
     check_target(out, overwrite)
     _check_names(methods)
@@ -119,7 +125,10 @@ def evaluate(
 
         summary = summarise(cohort)
         verdicts = tuple(judge(model, cohort, summary) for model in cohort.names("model"))
-        tables = Tables(cohort, summary)
+        bins = bin_errors.table if bin_errors else None
+        tables = Tables(cohort, summary, bins)
+        if bins is not None:
+            write_table(bins, folder / "bins.csv")
         for name in ("metrics", "contrast", "lesions", "regions"):
             write_table(cohort.table(name), folder / f"{name}.csv")
         for name, table in vars(summary).items():
@@ -198,7 +207,7 @@ def _check_names(methods: Sequence[Method]) -> None:
 
 
 def _describe_data(manifest: Manifest, rows: Sequence[Row], fitting: Sequence[Row]) -> dict[str, Any]:
-    simulated = sum(map(is_simulated, rows))
+    simulated = sum(row.is_simulated for row in rows)
     origins = {0: "Data not marked as simulated", len(rows): "Simulated data"}
     return {
         "manifest": f"{manifest.path.resolve().parent.name}/{manifest.path.name}",

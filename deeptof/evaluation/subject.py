@@ -87,10 +87,6 @@ def read_input(subject: Subject) -> Volume:
     return Volume(array, subject.tof.grid, volume.unit)
 
 
-def is_simulated(row: Row) -> bool:
-    return row.cells.get("simulated", "").lower() in ("yes", "true", "1")
-
-
 @dataclass(frozen=True)
 class Anatomy:
     regions: Parcellation | None
@@ -109,7 +105,7 @@ def find_anatomy(subject: Subject, box: tuple[slice, ...], atlas: Atlas, notes: 
         labels = subject.labels("regions")
         if np.count_nonzero(labels[box] > 0) < np.count_nonzero(labels > 0):
             notes.add("Region voxels far outside the brain mask are not scored", row.subject)
-        if is_simulated(row) and not atlas.names:
+        if row.is_simulated and not atlas.names:
             own = Parcellation.built_in(labels[box])
         else:
             own = Parcellation(labels[box], atlas.names)

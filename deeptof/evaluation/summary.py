@@ -54,7 +54,7 @@ def summarise(cohort: Cohort) -> Summary:
         _means(
             per_subject, [*metrics.select_dtypes("number"), *cohort.table("contrast").select_dtypes("number")]
         ),
-        _paired_tests(metrics, cohort.names("model"), cohort.names("control")),
+        _paired_tests(metrics, cohort),
         _lesion_summary(cohort.table("lesions")),
         pd.DataFrame(by_region, columns=["method", "label", "region", *ESTIMATE_COLUMNS]),
         _agreement(cohort),
@@ -78,9 +78,10 @@ def _means(table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     return means[(means["method"] != REFERENCE) | (means["n"] > 0)]
 
 
-def _paired_tests(metrics: pd.DataFrame, models: Sequence[str], controls: Sequence[str]) -> pd.DataFrame:
+def _paired_tests(metrics: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
     """The verdicts rest on one family, each model's RMSE against each control's. All the rest are another."""
-    pairs = [(model, control) for model in models for control in controls]
+    models, controls = cohort.names("model"), cohort.names("control")
+    pairs = [(model, control) for model in models for control in cohort.controls_of(model)]
     others = [*combinations(models, 2), *((control, INPUT) for control in controls if control != INPUT)]
     by_method = {method: rows.reset_index() for method, rows in metrics.groupby("method")}
     records = [

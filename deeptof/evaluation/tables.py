@@ -46,8 +46,8 @@ def _cell(row: pd.Series, style: str, scale: float = 1, mean: str = "mean") -> C
 
 
 class Tables:
-    def __init__(self, cohort: Cohort, summary: Summary) -> None:
-        self._cohort, self._summary = cohort, summary
+    def __init__(self, cohort: Cohort, summary: Summary, bins: pd.DataFrame | None = None) -> None:
+        self._cohort, self._summary, self._bins = cohort, summary, bins
         self._methods = [method.name for method in cohort.methods]
         unit, error = cohort.unit, summary.mean(self._methods[0], "rmse")
         # Enough decimals for three digits of the input's error, whatever the unit.
@@ -182,6 +182,25 @@ class Tables:
             "Signed error, without the volumes (%)",
         ]
         return Table(["Method", *header], rows) if rows else None
+
+    def bins(self) -> Table | None:
+        if self._bins is None:
+            return None
+        means = self._bins.groupby(["method", "bin"], sort=False).mean(numeric_only=True)
+        numbers, rows = sorted(set(self._bins["bin"])), []
+        for title, column, style in (
+            ("Bias (%)", "bias_pct", "+.2f"),
+            ("RMSE (counts)", "rmse", ".4f"),
+            ("Block error", "block_error", ".3f"),
+        ):
+            for place, method in enumerate(self._bins["method"].unique()):
+                values = means.loc[method, column].reindex(numbers)
+                rows.append(
+                    [Cell("" if place else title), Cell(method), *(Cell(number(v, style)) for v in values)]
+                )
+        return Table(
+            ["Measure", "Method", *(f"Bin {each:+d}" if each else "Bin 0" for each in numbers)], rows, 2
+        )
 
     def subjects(self) -> Table:
         metrics = self._cohort.table("metrics")

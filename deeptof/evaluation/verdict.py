@@ -44,7 +44,7 @@ class Verdict:
 
 def judge(model: str, cohort: Cohort, summary: Summary) -> Verdict:
     """A model is better when its RMSE is significantly below every control's and it fails no other check."""
-    controls = cohort.names("control")
+    controls = cohort.controls_of(model)
     best = min(controls, key=lambda name: summary.mean(name, "rmse"))
     tests = summary.paired_tests.query("family == 'verdict'")
     tests = tests[tests["method"] == model]

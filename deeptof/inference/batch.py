@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar, Protocol
 
 from deeptof.core.errors import InputError
 from deeptof.core.progress import progress
-from deeptof.inference.job import Predictor, record_path
+from deeptof.inference.record import record_path
 from deeptof.io.manifest import Manifest, Row, is_file_column, read_manifest, relative_cell, write_manifest
 from deeptof.io.nifti import is_nifti
 from deeptof.io.study import read_study
@@ -15,6 +16,20 @@ from deeptof.io.study import read_study
 RESULT_MANIFEST = "predictions.csv"
 RESULT_COLUMN = "prediction"
 _MAX_NAME_BYTES = 160
+
+
+class Predicts(Protocol):
+    column: ClassVar[str]
+    """The manifest column of its inputs."""
+
+    @property
+    def model(self) -> object: ...
+
+    def output_name(self, source: Path, stem: str, nifti: bool) -> str: ...
+
+    def run(self, source: Path, output: Path, overwrite: bool) -> list[str]: ...
+
+    def is_finished(self, source: Path, output: Path) -> bool: ...
 
 
 @dataclass
@@ -42,23 +57,22 @@ def output_names(rows: Sequence[Row]) -> list[str]:
 
 
 def predict_manifest(
-    predictor: Predictor,
+    predictor: Predicts,
     manifest: Manifest,
     out: Path,
     split: str | None = None,
     nifti: bool = False,
     overwrite: bool = False,
 ) -> Outcome:
-    """Write a result for each `non_tof` image into `out`, going on past those that fail."""
+    """Write a result for each input into `out`, going on past those that fail."""
     jobs = {}
     for number, (row, name) in enumerate(zip(manifest.rows, output_names(manifest.rows), strict=True)):
-        if source := row.path("non_tof"):
-            as_nifti = nifti or predictor.suv or is_nifti(source)
-            jobs[number] = source, out / (f"{name}.nii.gz" if as_nifti else name)
+        if source := row.path(predictor.column):
+            jobs[number] = source, out / predictor.output_name(source, name, nifti)
     chosen = [number for number in jobs if split in (None, manifest.rows[number].split)]
     if not chosen:
         kind = f"{split} row" if split else "row"
-        raise InputError(f"{manifest.path} has no {kind} with a non_tof image; add one")
+        raise InputError(f"{manifest.path} has no {kind} with a {predictor.column} file; add one")
     _check_folder(manifest, out, [output for _, output in jobs.values()])
     _ = predictor.model
 

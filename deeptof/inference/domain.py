@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deeptof.core.study import Study
+from deeptof.core.volume import Volume
 from deeptof.io.names import is_tracer, says_tof
 from deeptof.io.study import without_nan
 from deeptof.models.card import Domain
@@ -31,10 +32,17 @@ def refusals(study: Study, frames: Sequence[NDArray[np.float32]], domain: Domain
     # Air, at -1000 HU, outweighs all the tissue of a CT image.
     if -blocks[blocks < 0].sum() > blocks[blocks > 0].sum():
         return ["its values are mostly negative, like those of CT"]
-    reasons = list(_header_refusals(study, domain))
+    return [*_header_refusals(study, domain), *_size_refusals(blocks, block_mm)]
+
+
+def body_refusals(volume: Volume) -> list[str]:
+    """The same for an image without a header."""
+    return list(_size_refusals(*_blocks([volume.array], volume.grid.voxel_mm)))
+
+
+def _size_refusals(blocks: NDArray, block_mm: NDArray) -> Iterator[str]:
     if (extent_mm := max(_extent_mm(blocks, block_mm))) > MAX_HEAD_MM:
-        reasons.append(f"it looks like a body scan (its activity spans {extent_mm:.0f} mm)")
-    return reasons
+        yield f"it looks like a body scan (its activity spans {extent_mm:.0f} mm)"
 
 
 def _header_refusals(study: Study, domain: Domain) -> Iterator[str]:

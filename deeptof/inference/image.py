@@ -21,6 +21,13 @@ from deeptof.models.store import Model
 TILE_BYTES = 700_000_000
 
 
+def torch_device(device: str | None) -> str:
+    """Where networks run, given a torch device or the projector's. The default is a GPU if there is one."""
+    if device is None or device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return device.removeprefix("torch-")
+
+
 def predict_volume(
     model: Model, volume: Volume, device: str | None = None, tile_voxels: int | None = None
 ) -> Volume:
@@ -32,7 +39,7 @@ def predict_volume(
     card = model.card
     prepared = prepare(volume, card.voxel_mm, card.normalisation.slice_voxels)
     scale = network_scale(card.normalisation, prepared.level, volume.unit)
-    network = model.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    network = model.network.to(torch_device(device))
     residual = predict_residual(
         network, prepared.image * scale, prepared.context, card.normalisation, tile_voxels
     )

@@ -16,24 +16,27 @@ from deeptof.inference.domain import refusals
 from deeptof.io.study import checked_frames, without_nan
 from deeptof.models import store
 from deeptof.models.card import ModelCard
-from deeptof.models.store import Model
-
-DEFAULT_MODEL = "image"
+from deeptof.models.store import Model, SinogramModel
 
 
-def model_folder(folder: str | PathLike[str] | None) -> Path:
-    """The folder itself, or the bundled image model's."""
+def model_folder(folder: str | PathLike[str] | None, space: str = "image") -> Path:
+    """The folder itself, a bundled model by its name, or by default the bundled one for `space`."""
     if folder is not None:
-        return Path(folder)
+        return store.find_model(Path(folder))
     bundled = store.bundled_models()
-    if DEFAULT_MODEL not in bundled:
+    if space not in bundled:
         raise InputError("this installation has no bundled model; pass --model with one from `deeptof train`")
-    return bundled[DEFAULT_MODEL]
+    return bundled[space]
 
 
 def load_model(folder: str | PathLike[str] | None = None) -> Model:
-    """Read a model folder; by default, the bundled model."""
+    """Read an image model's folder; by default, the bundled model."""
     return store.load_model(model_folder(folder))
+
+
+def load_sinogram_model(folder: str | PathLike[str] | None = None) -> SinogramModel:
+    """The same for a sinogram model."""
+    return store.load_sinogram_model(model_folder(folder, "sinogram"))
 
 
 def predict(model: Model, study: Study, *, force: bool = False, device: str | None = None) -> Study:

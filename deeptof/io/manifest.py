@@ -46,6 +46,10 @@ class Row:
         """The name of the anatomy, which several subjects may share."""
         return self.cells.get("head", self.subject)
 
+    @property
+    def is_simulated(self) -> bool:
+        return self.cells.get("simulated", "").lower() in ("yes", "true", "1")
+
     def path(self, column: str) -> Path | None:
         """The file in a column, or None where the cell is blank."""
         if column not in self.cells:
@@ -178,9 +182,11 @@ def _leaks(rows: Sequence[Row]) -> list[str]:
         groups["subject", row.subject.casefold()][row.split] = row.subject
         if "head" in row.cells:
             groups["head", row.head.casefold()][row.split] = row.head
-        for column in ("non_tof", "tof"):
+        for column in ("non_tof", "tof", "sinogram"):
             if path := row.path(column):
-                groups["image", path.resolve()][row.split] = row.cells[column]
+                groups["image" if column != "sinogram" else column, path.resolve()][row.split] = row.cells[
+                    column
+                ]
     return [
         f"{kind} {next(iter(splits.values()))} is in the splits {' and '.join(splits)}; keep it in one"
         for (kind, _), splits in groups.items()

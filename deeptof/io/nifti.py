@@ -192,11 +192,11 @@ def read_nifti_study(path: Path, overrides: Overrides) -> Study:
     )
 
 
-def write_nifti(volume: Volume, path: Path, overwrite: bool = False) -> None:
+def write_nifti(volume: Volume, path: Path, overwrite: bool = False, synthetic: bool = False) -> None:
     """Write the array in its own type (a mask as uint8). The same volume gives the same bytes."""
     array = volume.array.astype(np.uint8) if volume.array.dtype == bool else volume.array
     header = _new_header(volume.grid, array.shape)
-    _write(header, [array], volume.unit, False, path, overwrite)
+    _write(header, [array], volume.unit, synthetic, path, overwrite)
 
 
 def write_nifti_study(study: Study, path: Path, overwrite: bool = False) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from deeptof.core.scanner import Scanner
 from deeptof.core.validation import Settings
 
 FORMAT_VERSION = 1
@@ -30,7 +31,17 @@ class ResNetSettings(Settings):
     depth: int = Field(default=9, ge=1, le=12)
 
 
+class PlaneSettings(Settings):
+    """The small 2D generator that corrects one TOF bin's share of a sinogram's planes."""
+
+    name: Literal["planes"] = "planes"
+    width: int = Field(default=8, ge=2, le=128)
+    depth: int = Field(default=1, ge=1, le=8)
+    """Residual convolutions; each reaches twice as far as the one before."""
+
+
 Architecture = Annotated[CompactSettings | ResNetSettings, Field(discriminator="name")]
+BinArchitecture = Annotated[PlaneSettings | ResNetSettings, Field(discriminator="name")]
 
 
 class Normalisation(Settings):
@@ -102,3 +113,44 @@ class ModelCard(Settings):
     @property
     def needs_suv(self) -> bool:
         return self.normalisation.scale == "cohort_max"
+
+
+class Splitting(Settings):
+    """How a sinogram model shares counts among TOF bins. See `sinogram` in configs/train.yaml."""
+
+    bins: int = Field(default=7, ge=2, le=512)
+    pool: int = Field(default=4, ge=1, le=16)
+    conserve_counts: bool = True
+    iterations: int = Field(default=6, ge=1, le=100)
+    psf_mm: float = Field(default=4.2, ge=0, le=20)
+    blur_mm: float = Field(default=3.0, ge=0, le=20)
+
+    @property
+    def bin_numbers(self) -> range:
+        return bin_numbers(self.bins)
+
+
+def bin_numbers(bins: int) -> range:
+    """The central bin is 0, as in STIR."""
+    return range(-(bins // 2), bins - bins // 2)
+
+
+class SinogramCard(Settings):
+    format_version: int = FORMAT_VERSION
+    space: Literal["sinogram"] = "sinogram"
+    scanner: Scanner
+    """With all its TOF bins, of which the central `splitting.bins` have a network each."""
+    splitting: Splitting = Splitting()
+    architecture: BinArchitecture = PlaneSettings()
+    cohort_max_counts: float | None = Field(default=None, gt=0)
+    """What the networks' input is divided by; without it, each study's own level."""
+    estimator: ModelCard | None = None
+    """The image model whose estimate of the activity is projected. Without one, networks see counts alone."""
+    provenance: Provenance = Provenance()
+
+    @model_validator(mode="after")
+    def _bins_are_central(self) -> Self:
+        spare = self.scanner.tof_bins - self.splitting.bins
+        if spare < 0 or spare % 2:
+            raise ValueError(f"{self.splitting.bins} bins are not the middle of {self.scanner.tof_bins}")
+        return self

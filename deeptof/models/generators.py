@@ -44,7 +44,7 @@ def depth_to_space(array: Tensor) -> Tensor:
     return blocks.reshape(batch, 2 * x, 2 * y, 2 * z, channels // 8).permute(0, 4, 1, 2, 3)
 
 
-def _zeroed(layer: nn.Conv2d | nn.Conv3d) -> nn.Module:
+def zeroed(layer: nn.Conv2d | nn.Conv3d) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
@@ -119,7 +119,7 @@ class CompactGenerator(Generator):
         self.from_descriptors = nn.Linear(DESCRIPTOR_COUNT, width, bias=False)
         self.to_gain = nn.Linear(width, width)
         self.body = _Level(settings, 1)
-        self.head = _zeroed(nn.Conv3d(width, 8, 3, padding=1))
+        self.head = zeroed(nn.Conv3d(width, 8, 3, padding=1))
         self.register_buffer("descriptor_centre", torch.zeros(DESCRIPTOR_COUNT))
         self.register_buffer("descriptor_range", torch.zeros(2, DESCRIPTOR_COUNT))
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
@@ -183,7 +183,7 @@ class ResNetGenerator(Generator):
             *(_Block2d(4 * width) for _ in range(settings.depth)),
             *_unit(nn.ConvTranspose2d(4 * width, 2 * width, 3, stride=2, padding=1, output_padding=1)),
             *_unit(nn.ConvTranspose2d(2 * width, width, 3, stride=2, padding=1, output_padding=1)),
-            _zeroed(nn.Conv2d(width, 1, 7, padding=3, padding_mode="reflect")),
+            zeroed(nn.Conv2d(width, 1, 7, padding=3, padding_mode="reflect")),
         )
         self.multiple, self.reach = (4, 4, 1), (None, None, 0)
         self.bytes_per_voxel = 20 * width

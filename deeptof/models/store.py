@@ -1,6 +1,8 @@
 """Model folders: `model.json` and `model.safetensors`. Loading one never runs code from it."""
 
+import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,10 +10,13 @@ from typing import TYPE_CHECKING
 from deeptof.core.errors import InputError
 from deeptof.core.output import staged
 from deeptof.core.validation import parse
-from deeptof.models.card import FORMAT_VERSION, ModelCard
+from deeptof.models.card import FORMAT_VERSION, ModelCard, SinogramCard
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from deeptof.models.generators import Generator
+    from deeptof.models.planes import SinogramNetworks
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -27,6 +32,17 @@ class Model:
     network: "Generator"
 
 
+@dataclass(frozen=True)
+class SinogramModel:
+    card: SinogramCard
+    network: "SinogramNetworks"
+
+    @property
+    def estimator(self) -> Model | None:
+        card, network = self.card.estimator, self.network.estimator
+        return Model(card, network) if card and network else None
+
+
 def new_model(card: ModelCard) -> Model:
     """An untrained model, which returns its input."""
     from deeptof.models.generators import build_generator
@@ -34,12 +50,24 @@ def new_model(card: ModelCard) -> Model:
     return Model(card, build_generator(card.architecture).eval())
 
 
+def new_sinogram_model(card: SinogramCard) -> SinogramModel:
+    """An untrained model, whose networks change nothing."""
+    from deeptof.models.planes import SinogramNetworks
+
+    return SinogramModel(card, SinogramNetworks(card).eval())
+
+
 def bundled_models() -> dict[str, Path]:
     """The folders of the models that ship with deeptof, by name."""
     return {card.parent.name: card.parent for card in sorted(BUNDLED.glob(f"*/{CARD_FILE}"))}
 
 
-def read_card(folder: Path) -> ModelCard:
+def find_model(name: Path) -> Path:
+    """The folder itself if it exists, else the bundled model of that name."""
+    return name if name.exists() else bundled_models().get(str(name), name)
+
+
+def read_any_card(folder: Path) -> ModelCard | SinogramCard:
     """A model's description, without importing torch."""
     path = folder / CARD_FILE
     if not path.is_file():
@@ -57,19 +85,62 @@ def read_card(folder: Path) -> ModelCard:
         raise InputError(f"{path} has no format_version, so it is not a deeptof model")
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, newer than {FORMAT_VERSION}; upgrade deeptof")
+    if data.get("space") == "sinogram":
+        return parse(SinogramCard, data, path)
     return parse(ModelCard, data, path)
 
 
+def read_card(folder: Path) -> ModelCard:
+    card = read_any_card(folder)
+    if isinstance(card, SinogramCard):
+        raise InputError(f"{folder} is a model for sinograms, not for images; name an image model")
+    return card
+
+
+def read_sinogram_card(folder: Path) -> SinogramCard:
+    card = read_any_card(folder)
+    if isinstance(card, ModelCard):
+        raise InputError(
+            f"{folder} is a model for images, not for sinograms; name a sinogram model, "
+            "or run `deeptof reconstruct` first"
+        )
+    return card
+
+
 def load_model(folder: Path) -> Model:
-    """Read a model onto the CPU."""
+    """Read an image model onto the CPU."""
+    model = new_model(read_card(folder))
+    _load_weights(model.network, folder)
+    return model
+
+
+def load_sinogram_model(folder: Path) -> SinogramModel:
+    model = new_sinogram_model(read_sinogram_card(folder))
+    _load_weights(model.network, folder)
+    return model
+
+
+def load_bin(model: SinogramModel, name: str, folder: Path) -> None:
+    """Fill one bin's network from a folder that holds the weights of that bin alone."""
+    _load_weights(model.network.only(name), folder)
+
+
+def load_any_model(folder: Path) -> Model | SinogramModel:
+    return (load_model if read_any_card(folder).space == "image" else load_sinogram_model)(folder)
+
+
+def weights_digest(folder: Path) -> str:
+    return hashlib.sha256((folder / WEIGHTS_FILE).read_bytes()).hexdigest()
+
+
+def _load_weights(network: "nn.Module", folder: Path) -> None:
     from safetensors import SafetensorError
     from safetensors.torch import load
 
-    model = new_model(read_card(folder))
     path = folder / WEIGHTS_FILE
     if not path.is_file():
         raise InputError(f"{folder} holds no {WEIGHTS_FILE}; copy the whole model folder")
-    expected = model.network.state_dict()
+    expected = network.state_dict()
     misfit = InputError(f"{path} does not fit the architecture in {CARD_FILE}; copy both from one model")
     if path.stat().st_size > sum(tensor.nbytes for tensor in expected.values()) + _MAX_HEADER_BYTES:
         raise misfit
@@ -77,6 +148,11 @@ def load_model(folder: Path) -> Model:
         weights = load(path.read_bytes())
     except (SafetensorError, KeyError) as error:
         raise InputError(f"{path} is damaged ({error}); copy the model again") from None
+    if missing := sorted(_bins(expected) - _bins(weights), key=int):
+        raise InputError(
+            f"{path} lacks the network of TOF bin{'s' * (len(missing) > 1)} {', '.join(missing)}; "
+            "finish the training, and use the run's own model folder"
+        )
     if weights.keys() != expected.keys() or any(
         tensor.shape != expected[name].shape or not tensor.is_floating_point()
         for name, tensor in weights.items()
@@ -84,11 +160,16 @@ def load_model(folder: Path) -> Model:
         raise misfit
     if not all(tensor.float().isfinite().all() for tensor in weights.values()):
         raise InputError(f"{path} holds weights that are not finite; copy or train the model again")
-    model.network.load_state_dict(weights)
-    return model
+    network.load_state_dict(weights)
 
 
-def save_model(model: Model, folder: Path, overwrite: bool = False, half: bool = False) -> None:
+def _bins(names: Iterable[str]) -> set[str]:
+    return {name.split(".")[1] for name in names if name.startswith("bins.")}
+
+
+def save_model(
+    model: Model | SinogramModel, folder: Path, overwrite: bool = False, half: bool = False
+) -> None:
     """Write a model folder; `half` stores float16. Only a folder of a model's two files is replaced."""
     from safetensors.torch import save
 

@@ -45,12 +45,12 @@ class RunFolder:
         return self.path / "run.json"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """Keep other runs out. The system frees the lock if the process is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(blocking=wait)
         except Timeout:
             raise InputError(f"another run is training in {self.path}; wait, or use another --out") from None
         try:
@@ -80,6 +80,10 @@ class RunFolder:
             shown = [f"{key} was {old.get(key)}, is {identity.get(key)}" for key in changes[:3]]
             raise InputError(f"{self.path} holds a different run ({'; '.join(shown)}); {_REMEDY}")
         return bool(record.get("finished")) and all((self.model / name).is_file() for name in own)
+
+    def holds_other(self, identity: dict[str, Any]) -> bool:
+        record = self._read_record()
+        return record is not None and record["deeptof_run"] != identity
 
     def begin(self, identity: dict[str, Any], overwrite: bool) -> None:
         """Claim the folder. Only files that a run writes are ever removed."""

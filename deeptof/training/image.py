@@ -1,54 +1,72 @@
 """Training in image space: the cohort, the model's card, and the networks that the module is given."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 
-from deeptof import __version__
 from deeptof.core.errors import InputError
 from deeptof.core.volume import SUV, UNKNOWN_UNIT
-from deeptof.data.training_cache import Recipe
+from deeptof.data.training_cache import Recipe, remove_cache
 from deeptof.data.training_cohort import (
     REFERENCE,
     SOURCE,
     Cohort,
     Selection,
+    digest_rows,
     prepare_cohort,
+    select_rows,
     typical_voxel_mm,
 )
 from deeptof.data.training_patches import PatchBatches, steps_per_epoch
-from deeptof.io.manifest import Row
-from deeptof.models.card import Architecture, CompactSettings, Domain, ModelCard, Provenance, SimulatedSubject
-from deeptof.models.discriminators import build_discriminator
+from deeptof.io.manifest import read_manifest
+from deeptof.models.card import Architecture, CompactSettings, Domain, ModelCard
 from deeptof.models.generators import Generator, build_generator
 from deeptof.models.preparation import MAX_PLAUSIBLE_SUV
-from deeptof.models.store import WEIGHTS_FILE, Model, load_model, new_model, save_model
+from deeptof.models.store import Model, new_model, read_card, save_model
+from deeptof.training.board import say
+from deeptof.training.folder import RunFolder
 from deeptof.training.module import CycleGan
-from deeptof.training.optimisers import Budget
 from deeptof.training.settings import TrainSettings
 from deeptof.training.supervisor import Best
-from deeptof.training.validation import ImageValidator
+from deeptof.training.task import (
+    Job,
+    Jobs,
+    Request,
+    Start,
+    folder_job,
+    new_provenance,
+    run_identity,
+    say_finished,
+    seeded_module,
+    with_outcome,
+)
+from deeptof.training.validation import SELECTION_SCORE, ImageValidator
 
 _VOXEL_LATITUDE = 2.0
 
 
-@dataclass(frozen=True)
-class Start:
-    """A model to fine-tune."""
+def image_jobs(request: Request, settings: TrainSettings, start: Start[Model] | None) -> Jobs:
+    """Hold the run's folder, and yield the one job of an image model unless it is finished."""
+    folder, selection = RunFolder(request.out), select_rows(read_manifest(request.manifest), settings.data)
+    with folder.locked():
+        digests = digest_rows(selection)
+        identity = run_identity(settings, selection, digests, start)
+        if folder.check(identity, request.overwrite):
+            say_finished(folder)
+            return
+        task = prepare_task(settings, selection, digests, start, request.cache or folder.cache)
+        yield from folder_job(Job(task, folder, settings.name, selection), identity, request.overwrite)
+        if request.cache is None:
+            remove_cache(folder.cache)
+    if read_card(folder.model).provenance.validation.get(SELECTION_SCORE, 0) >= 1:
+        say("This model is no better than its input. Train for longer, or check the pairs.")
 
-    model: Model
-    digest: str
 
-
-def load_start(folder: Path) -> Start:
-    return Start(load_model(folder), hashlib.sha256((folder / WEIGHTS_FILE).read_bytes()).hexdigest())
-
-
-def adopt(settings: TrainSettings, start: Start | None) -> TrainSettings:
+def adopt(settings: TrainSettings, start: Start[Model] | None) -> TrainSettings:
     """Take over what a fine-tuned model cannot change, and check that patches fit the networks."""
     if start:
         card = start.model.card
@@ -70,8 +88,13 @@ def adopt(settings: TrainSettings, start: Start | None) -> TrainSettings:
     return settings
 
 
+def _image_architectures(settings: TrainSettings) -> list[Architecture]:
+    return cast(list[Architecture], [settings.generator, settings.reverse_generator])
+
+
 def _architectures(settings: TrainSettings) -> list[Architecture]:
-    return [settings.generator, settings.reverse_generator][: 1 + settings.loss.has_gan]
+    """Those of the generators that the run uses."""
+    return _image_architectures(settings)[: 1 + settings.loss.has_gan]
 
 
 @dataclass(frozen=True)
@@ -81,39 +104,28 @@ class ImageTask:
     settings: TrainSettings
     cohort: Cohort
     card: ModelCard
-    start: Start | None
-
-    @property
-    def budget(self) -> Budget:
-        limits = self.settings.trainer
-        if limits.max_steps or limits.max_minutes:
-            return Budget(limits.max_steps, limits.max_minutes and 60 * limits.max_minutes)
-        return Budget(math.ceil(limits.max_epochs * steps_per_epoch(self.cohort, self.settings.data)), None)
+    start: Start[Model] | None
 
     def module(self, bfloat16: bool) -> CycleGan:
         settings = self.settings
         studies = [*self.cohort.having(SOURCE), *self.cohort.having(SOURCE, smoothed=True)]
         descriptors = torch.tensor([study.descriptors for study in studies])
 
-        def generator(architecture: Architecture, start: Start | None = None) -> Generator:
+        def generator(architecture: Architecture, start: Start[Model] | None = None) -> Generator:
             network = build_generator(architecture)
             if start:
                 network.load_state_dict(start.model.network.state_dict())
             network.calibrate(descriptors)
             return network
 
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
-            return CycleGan(
-                generator(settings.generator, self.start),
-                partial(generator, settings.reverse_generator),
-                partial(build_discriminator, settings.discriminator),
-                settings.loss,
-                settings.optimiser,
-                self.budget,
-                settings.seed,
-                bfloat16,
-            )
+        forward, reverse = _image_architectures(settings)
+        return seeded_module(
+            settings,
+            partial(generator, forward, self.start),
+            partial(generator, reverse),
+            steps_per_epoch(self.cohort, settings.data),
+            bfloat16,
+        )
 
     def batches(self, rank: int, processes: int) -> PatchBatches:
         settings = self.settings
@@ -126,15 +138,15 @@ class ImageTask:
         return ImageValidator(self.cohort.val, self.card.normalisation, self.settings.trainer.picture_max_suv)
 
     def export(self, folder: Path, best: Best) -> None:
-        outcome = {"steps": best.steps, "training_seconds": round(best.seconds, 1), "validation": best.scores}
-        provenance = self.card.provenance.model_copy(update=outcome)
-        model = new_model(self.card.model_copy(update={"provenance": provenance}))
+        model = new_model(
+            self.card.model_copy(update={"provenance": with_outcome(self.card.provenance, best)})
+        )
         model.network.load_state_dict(best.weights)
         save_model(model, folder, overwrite=True)
 
 
 def prepare_task(
-    settings: TrainSettings, selection: Selection, digests: list[str], start: Start | None, cache: Path
+    settings: TrainSettings, selection: Selection, digests: list[str], start: Start[Model] | None, cache: Path
 ) -> ImageTask:
     normalisation, rows = settings.normalisation, selection.train
     if settings.loss.peak and not (
@@ -159,46 +171,21 @@ def prepare_task(
             update={"cohort_max_suv": normalisation.cohort_max_suv or peak}
         )
     card = ModelCard(
-        architecture=settings.generator,
+        architecture=_architectures(settings)[0],
         normalisation=normalisation,
         voxel_mm=recipe.voxel_mm,
         domain=_domain(settings, selection, cohort),
-        provenance=_provenance(settings, selection, start),
+        provenance=new_provenance(settings, selection, start),
     )
     return ImageTask(settings, cohort, card, start)
-
-
-def _is_simulated(row: Row) -> bool:
-    return row.cells.get("simulated", "").lower() == "yes"
 
 
 def _domain(settings: TrainSettings, selection: Selection, cohort: Cohort) -> Domain:
     given = settings.domain
     sizes = [size for study in cohort.having(SOURCE) for size in study.native_voxel_mm]
-    simulated_tracers = ("FDG",) if all(map(_is_simulated, selection.train)) else ()
+    simulated_tracers = ("FDG",) if all(row.is_simulated for row in selection.train) else ()
     return Domain(
         tracers=simulated_tracers if given.tracers is None else given.tracers,
         min_voxel_mm=given.min_voxel_mm or math.floor(10 * min(sizes) / _VOXEL_LATITUDE) / 10,
         max_voxel_mm=given.max_voxel_mm or math.ceil(10 * max(sizes) * _VOXEL_LATITUDE) / 10,
-    )
-
-
-def _provenance(settings: TrainSettings, selection: Selection, start: Start | None) -> Provenance:
-    before = start.model.card.provenance if start else Provenance()
-    rows = [("train", row) for row in selection.train] + [("val", row) for row in selection.val]
-    simulated = [
-        SimulatedSubject(anatomy_id=row.cells.get("anatomy_id"), seed=row.cells.get("seed"), split=split)  # type: ignore[arg-type]
-        for split, row in rows
-        if _is_simulated(row)
-    ]
-    return Provenance(
-        deeptof_version=__version__,
-        experiment=settings.name,
-        description=settings.description,
-        training_studies=len(selection.train),
-        validation_studies=len(selection.val),
-        real_studies=len(rows) - len(simulated),
-        simulated=tuple(dict.fromkeys([*before.simulated, *simulated])),
-        fine_tuned_from=start.digest if start else None,
-        settings=settings.identity(),
     )

@@ -1,13 +1,14 @@
 """Optimisers, and the schedule that drives them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from deeptof.training.settings import OptimiserSettings
+from deeptof.training.settings import OptimiserSettings, TrainerSettings
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -18,6 +19,12 @@ class Budget:
 
     steps: int | None
     seconds: float | None
+
+    @classmethod
+    def of(cls, limits: TrainerSettings, steps_per_epoch: int) -> Self:
+        if limits.max_steps or limits.max_minutes:
+            return cls(limits.max_steps, limits.max_minutes and 60 * limits.max_minutes)
+        return cls(math.ceil(limits.max_epochs * steps_per_epoch), None)
 
     def spent(self, steps: int, seconds: float) -> float:
         by_steps = steps / self.steps if self.steps else 0.0

@@ -1,10 +1,8 @@
 """One training run, from a manifest to a model folder."""
 
-import hashlib
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +13,9 @@ from torch import distributed, multiprocessing
 from torch.utils.data import DataLoader
 
 from deeptof.core.errors import InputError
-from deeptof.data.training_cache import remove_cache
-from deeptof.data.training_cohort import digest_rows, select_rows
-from deeptof.io.manifest import read_manifest
-from deeptof.models.store import read_card
-from deeptof.training.board import describe_scores, say
+from deeptof.models.store import load_model, load_sinogram_model
+from deeptof.training import image, sinogram
+from deeptof.training.board import say
 from deeptof.training.folder import RunFolder
 from deeptof.training.hardware import (
     Hardware,
@@ -29,74 +25,43 @@ from deeptof.training.hardware import (
     process_group,
     run_trainer,
 )
-from deeptof.training.image import ImageTask, Start, adopt, load_start, prepare_task
 from deeptof.training.module import NotFiniteError
 from deeptof.training.settings import TrainSettings
 from deeptof.training.supervisor import Supervisor
-from deeptof.training.validation import SELECTION_SCORE
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of a run that are not settings."""
-
-    manifest: Path
-    out: Path
-    init: Path | None = None
-    cache: Path | None = None
-    overwrite: bool = False
+from deeptof.training.task import Job, Request, Start, Task
 
 
 def train(request: Request, settings: TrainSettings) -> Path:
     """Start, resume or skip the run in `request.out`, and return its model folder."""
-    folder, launched = RunFolder(request.out), launched_place()
-    if request.init and request.init.resolve() == folder.model.resolve():
+    model, launched = RunFolder(request.out).model, launched_place()
+    if request.init and request.init.resolve() == model.resolve():
         raise InputError(f"the run would replace {request.init}, which it starts from; choose another --out")
-    start = load_start(request.init) if request.init else None
-    settings = adopt(settings, start)
-    hardware = choose_hardware(settings, launched)
-    place = launched or Place()
-    with process_group(place, hardware), ExitStack() as stack:
-        task = _on_first(place, lambda: stack.enter_context(_opened(request, settings, start, hardware)))
-        if task and hardware.processes > place.processes:
-            _spawn(task, folder, hardware)
-        elif task:
-            _fit(task, folder, hardware, place)
-    return folder.model
+    if settings.space == "image":
+        start = Start.read(request.init, load_model)
+        settings = image.adopt(settings, start)
+        jobs = image.image_jobs(request, settings, start)
+    else:
+        whole = Start.read(request.init, load_sinogram_model)
+        settings = sinogram.adopt(settings, whole)
+        jobs = sinogram.sinogram_jobs(request, settings, whole)
+    # Each set of settings is checked against the hardware before any long work.
+    hardware = [choose_hardware(part, launched) for part in (settings, settings.estimator) if part]
+    place = launched or Place(local_rank=request.gpu)
+    with process_group(place, hardware[0]), closing(jobs):
+        # Only the first process holds folders and prepares data.
+        while job := _on_first(place, lambda: next(jobs, None)):
+            _train_job(job, place, choose_hardware(job.task.settings, launched))
+    return model
 
 
-@contextmanager
-def _opened(
-    request: Request, settings: TrainSettings, start: Start | None, hardware: Hardware
-) -> Iterator[ImageTask | None]:
-    """Hold the folder and yield what is left to train, if anything; mark the run finished afterwards."""
-    folder = RunFolder(request.out)
-    selection = select_rows(read_manifest(request.manifest), settings.data)
-    with folder.locked():
-        digests = digest_rows(selection)
-        data = hashlib.sha256(f"{len(selection.train)} {digests}".encode()).hexdigest()[:12]
-        identity = settings.identity() | {"the data's hash": data, "--init": start and start.digest[:12]}
-        if folder.check(identity, request.overwrite):
-            say(f"This run has already finished; its model is {folder.model}. --overwrite trains it again.")
-            yield None
-            return
-        # Nothing of an earlier run is removed until every study has been read.
-        task = prepare_task(settings, selection, digests, start, request.cache or folder.cache)
-        folder.begin(identity, request.overwrite)
-        for note in selection.notes:
-            say(note)
-        counts = f"{len(selection.train)} training and {len(selection.val)} validation studies"
-        say(f"{settings.name}: {counts}; {hardware}.")
-        yield task
-        folder.write_record(identity, finished=True)
-        if request.cache is None:
-            remove_cache(folder.cache)
-    provenance = read_card(folder.model).provenance
-    scores = provenance.validation
-    verdict = describe_scores(scores) if scores else "not validated"
-    say(f"Wrote {folder.model} from step {provenance.steps}: {verdict}.")
-    if scores.get(SELECTION_SCORE, 0) >= 1:
-        say("This model is no better than its input. Train for longer, or check the pairs.")
+def _train_job(job: Job, place: Place, hardware: Hardware) -> None:
+    if place.rank == 0:
+        counts = f"{len(job.selection.train)} training and {len(job.selection.val)} validation studies"
+        say(f"{job.label}: {counts}; {hardware}.")
+    if hardware.processes > place.processes:
+        _spawn(job.task, job.folder, hardware)
+    else:
+        _fit(job.task, job.folder, hardware, place)
 
 
 def _on_first(place: Place, action: Callable[[], Any]) -> Any:
@@ -115,7 +80,7 @@ def _on_first(place: Place, action: Callable[[], Any]) -> Any:
     return outcome[0]
 
 
-def _spawn(task: ImageTask, folder: RunFolder, hardware: Hardware) -> None:
+def _spawn(task: Task, folder: RunFolder, hardware: Hardware) -> None:
     refusals = multiprocessing.get_context("spawn").SimpleQueue()
     threads = max(torch.get_num_threads() // hardware.processes, 1)
     arguments = (task, folder, hardware, find_free_network_port(), threads, refusals)
@@ -129,7 +94,7 @@ def _spawn(task: ImageTask, folder: RunFolder, hardware: Hardware) -> None:
 
 
 def _spawned(
-    rank: int, task: ImageTask, folder: RunFolder, hardware: Hardware, port: int, threads: int, refusals: Any
+    rank: int, task: Task, folder: RunFolder, hardware: Hardware, port: int, threads: int, refusals: Any
 ) -> None:
     torch.set_num_threads(threads)
     place = Place(rank, hardware.processes, rank, port=port)
@@ -140,7 +105,7 @@ def _spawned(
             refusals.put(str(error))
 
 
-def _fit(task: ImageTask, folder: RunFolder, hardware: Hardware, place: Place) -> None:
+def _fit(task: Task, folder: RunFolder, hardware: Hardware, place: Place) -> None:
     module = task.module(hardware.bfloat16)
     export = partial(task.export, folder.model)
     supervisor = Supervisor(module, task.settings, folder, task.validator(), export, place.rank)

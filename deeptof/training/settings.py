@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from deeptof.core.validation import Settings
 from deeptof.data.training_cohort import DataSettings
-from deeptof.models.card import Architecture, Normalisation
+from deeptof.models.card import CompactSettings, Normalisation, PlaneSettings, ResNetSettings, Splitting
 from deeptof.models.discriminators import DiscriminatorSettings
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -14,6 +14,7 @@ Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Distance = Literal["l1", "l2"]
+AnyArchitecture = Annotated[CompactSettings | ResNetSettings | PlaneSettings, Field(discriminator="name")]
 
 
 class LossSettings(Settings):
@@ -71,12 +72,22 @@ class DomainSettings(Settings):
     max_voxel_mm: Positive | None
 
 
+class SinogramSettings(Splitting):
+    bin: int | Literal["estimator"] | None
+    max_studies: Count | None
+
+    @property
+    def splitting(self) -> Splitting:
+        return Splitting(**self.model_dump(include=set(Splitting.model_fields)))
+
+
 class TrainSettings(Settings):
     name: str
     description: str
     seed: int = Field(ge=0, lt=2**32)
-    generator: Architecture
-    reverse_generator: Architecture
+    space: Literal["image", "sinogram"]
+    generator: AnyArchitecture
+    reverse_generator: AnyArchitecture
     discriminator: DiscriminatorSettings
     normalisation: Normalisation
     domain: DomainSettings
@@ -84,6 +95,8 @@ class TrainSettings(Settings):
     loss: LossSettings
     optimiser: OptimiserSettings
     trainer: TrainerSettings
+    sinogram: SinogramSettings
+    estimator: "TrainSettings | None"
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -91,13 +104,35 @@ class TrainSettings(Settings):
             raise ValueError(
                 "data.paired=false needs loss.paired=0 and loss.peak=0; or use experiment=unpaired"
             )
+        foreign = "planes" if self.space == "image" else "compact"
+        if foreign in (self.generator.name, self.reverse_generator.name):
+            raise ValueError(f"the {foreign} generator is not for {self.space} space; choose an experiment")
+        if self.space == "image" and (self.estimator or self.sinogram.bin is not None):
+            raise ValueError("estimator and sinogram.bin need experiment=sinogram")
+        return self
+
+    @model_validator(mode="after")
+    def _bins_can_train(self) -> Self:
+        if self.space == "image":
+            return self
+        if self.loss.peak or not self.data.paired:
+            raise ValueError("the TOF bins' networks need data.paired=true and loss.peak=0")
+        if self.estimator and self.generator.name != "planes":
+            raise ValueError("only the planes generator takes the physics; set estimator=null")
+        if self.estimator and (self.estimator.data.target == "floor" or self.estimator.loss.peak):
+            raise ValueError("the estimator needs data.target=truth or tof, and loss.peak=0")
+        numbers = self.sinogram.bin_numbers
+        if self.sinogram.bin not in (None, *numbers, *["estimator"] * bool(self.estimator)):
+            raise ValueError(f"sinogram.bin must be from {numbers[0]} to {numbers[-1]}")
         return self
 
     def identity(self) -> dict[str, Any]:
         """The settings that make a run what it is, by dotted key. The rest may change when it resumes."""
         kept = {"max_epochs", "max_steps", "max_minutes", "validations"}
-        ignored = set(TrainerSettings.model_fields) - kept
-        return _flatten(self.model_dump(mode="json", exclude={"trainer": ignored}))
+        ignored: Any = {"trainer": set(TrainerSettings.model_fields) - kept, "estimator": True}
+        ignored |= {"sinogram": True, "space": True} if self.space == "image" else {"sinogram": {"bin"}}
+        estimator = {"estimator": self.estimator.identity()} if self.estimator else {}
+        return _flatten(self.model_dump(mode="json", exclude=ignored) | estimator)
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

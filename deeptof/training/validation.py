@@ -81,8 +81,14 @@ def _picture(source: NDArray, prediction: NDArray, reference: NDArray, top: floa
     width, rows = max(reference.shape[:2]), []
     for axis in (2, 1, 0):
         planes = [np.rot90(image.take(centre[axis], axis)) for image in (source, prediction, reference)]
-        planes = [np.pad(plane, ((0, 0), (0, width - plane.shape[1]))) for plane in planes]
-        greys = [np.dstack([1 - plane / top] * 3) for plane in planes]
-        errors = [(plane - planes[2]) / (_ERROR_WINDOW * top) for plane in planes[:2]]
-        rows.append(np.hstack([*greys, *(np.dstack([1 + e, 1 - np.abs(e), 1 - e]) for e in errors)]))
-    return np.vstack(rows).clip(0, 1)
+        rows.append(
+            picture_row([np.pad(plane, ((0, 0), (0, width - plane.shape[1]))) for plane in planes], top)
+        )
+    return np.vstack(rows)
+
+
+def picture_row(planes: Sequence[NDArray], top: float) -> NDArray:
+    """Input, prediction and reference in grey, then the first two's errors in colour."""
+    greys = [np.dstack([1 - plane / top] * 3) for plane in planes]
+    errors = [(plane - planes[2]) / (_ERROR_WINDOW * top) for plane in planes[:2]]
+    return np.hstack([*greys, *(np.dstack([1 + e, 1 - np.abs(e), 1 - e]) for e in errors)]).clip(0, 1)

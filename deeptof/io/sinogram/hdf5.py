@@ -18,6 +18,7 @@ from deeptof.core.output import staged
 from deeptof.core.scanner import Scanner
 from deeptof.core.sinogram import Background, Sinogram
 from deeptof.core.validation import Settings, parse
+from deeptof.io.sinogram import INTERFILE_SUFFIXES
 from deeptof.io.sinogram.counts import check_not_negative
 
 FORMAT = "deeptof sinogram"
@@ -43,15 +44,18 @@ def write_hdf5(sinogram: Sinogram, path: Path, overwrite: bool = False) -> None:
         )
         file["background/view_index"] = sinogram.background.view_index
         file["background/plane_index"] = sinogram.background.plane_index
-        _write_by_view(file, "prompts", sinogram.prompts)
-        _write_by_view(file, "attenuation", sinogram.attenuation)
-        _write_by_view(file, "background/samples", sinogram.background.samples)
+        write_chunked(file, "prompts", sinogram.prompts)
+        write_chunked(file, "attenuation", sinogram.attenuation)
+        write_chunked(file, "background/samples", sinogram.background.samples)
         if sinogram.residual_efficiency is not None:
-            _write_by_view(file, "residual_efficiency", sinogram.residual_efficiency)
+            write_chunked(file, "residual_efficiency", sinogram.residual_efficiency)
 
 
-def _write_by_view(file: h5py.File, name: str, array: NDArray) -> None:
-    """HDF5's standard shuffle and deflate filters, applied here in threads since HDF5's own are slow."""
+def write_chunked(file: h5py.File, name: str, array: NDArray) -> None:
+    """One chunk for each index of the first axis, with HDF5's standard shuffle and deflate filters.
+
+    They are applied here, in threads, since HDF5's own are slow.
+    """
 
     def pack(view: NDArray) -> bytes:
         shuffled = np.ascontiguousarray(view).reshape(-1, 1).view(np.uint8).T
@@ -66,10 +70,34 @@ def _write_by_view(file: h5py.File, name: str, array: NDArray) -> None:
             dataset.id.write_direct_chunk((index, *[0] * (array.ndim - 1)), packed)
 
 
+def _read_chunked(dataset: h5py.Dataset) -> NDArray:
+    """The reverse of `write_chunked`. HDF5 itself reads a dataset that another program laid out."""
+    filters = dataset.id.get_create_plist().get_nfilters(), dataset.shuffle, dataset.compression
+    laid_out = dataset.chunks == (1, *dataset.shape[1:]) and filters == (2, True, "gzip")
+    if not laid_out or dataset.id.get_num_chunks() != len(dataset):
+        return dataset[()]
+    array = np.empty(dataset.shape, dataset.dtype)
+
+    def unpack(index: int) -> None:
+        _, packed = dataset.id.read_direct_chunk((index, *[0] * (array.ndim - 1)))
+        target = array[index].reshape(-1, 1).view(np.uint8)
+        shuffled = np.frombuffer(isal_zlib.decompressobj().decompress(packed, target.size), np.uint8)
+        for byte, values in enumerate(shuffled.reshape(target.shape[::-1])):
+            target[:, byte] = values
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(unpack, range(len(array))))
+    return array
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[h5py.File, Description]]:
     if not path.is_file():
         raise InputError(f"{path} does not exist; check the path")
+    if path.name.lower().endswith(INTERFILE_SUFFIXES):
+        raise InputError(
+            f"{path} is Interfile; join it and its corrections into a .h5 with `deeptof convert`"
+        )
     try:
         with h5py.File(path) as file:
             if file.attrs.get("format") != FORMAT:
@@ -77,8 +105,15 @@ def _opened(path: Path) -> Iterator[tuple[h5py.File, Description]]:
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has format version {version}, newer than this deeptof's; upgrade")
             yield file, parse(Description, json.loads(file.attrs["description"]), path)
-    except (OSError, KeyError, ValueError, TypeError) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, isal_zlib.error) as error:
         raise InputError(f"{path} is damaged or incomplete ({error}); copy or simulate it again") from None
+
+
+def is_from_deeptof(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return file.attrs.get("format") == FORMAT
 
 
 def read_description(path: Path) -> Description:
@@ -93,7 +128,7 @@ def read_hdf5(path: Path) -> Sinogram:
         def read(name: str, shape: tuple[int, ...], dtype: type = np.float32) -> NDArray:
             if file[name].shape != shape:
                 raise ValueError(f"{name} has the shape {file[name].shape}, not {shape}")
-            values = file[name][()].astype(dtype, copy=False)
+            values = _read_chunked(file[name]).astype(dtype, copy=False)
             check_not_negative(values, path, name)
             return values
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from deeptof.core.scanner import Scanner
 from deeptof.core.sinogram import Background, Sinogram
 from deeptof.io.sinogram.counts import check_not_negative
 from deeptof.io.sinogram.header import Header
-from deeptof.io.sinogram.raw import RawSinogram
+from deeptof.io.sinogram.raw import Blocks, RawSinogram
 from deeptof.io.sinogram.siemens import listed_header, open_siemens
 from deeptof.io.sinogram.stir import open_stir, write_stir
 
@@ -108,17 +109,21 @@ def write_interfile(sinogram: Sinogram, path: Path, overwrite: bool = False) -> 
             write_stir(_values(sinogram, name), scanner, sinogram.patient_position, *drafts)
 
 
-def _values(sinogram: Sinogram, name: str) -> NDArray:
+def _values(sinogram: Sinogram, name: str) -> NDArray | Blocks:
     """The prompts or one of their corrections, as STIR expects it."""
     if name == "prompts":
         return sinogram.prompts
     if name == "background":
-        counts = np.empty(sinogram.prompts.shape, np.float32)
-        for view, values in enumerate(counts):
-            np.multiply(sinogram.background.view(view), sinogram.efficiency(view)[:, None], out=values)
-        return counts
+        return partial(_background_counts, sinogram)
     detected = sinogram.attenuation
     if name == "norm":
         detected = sinogram.line_efficiency[:, :, None] * sinogram.plane_efficiency * sinogram.calibration
         detected *= 1 if sinogram.residual_efficiency is None else sinogram.residual_efficiency
     return 1 / detected.clip(1 / DEAD_BIN_FACTOR)[:, :, None]
+
+
+def _background_counts(sinogram: Sinogram, tof: int, planes: slice) -> NDArray:
+    background = sinogram.background
+    counts = background.samples[:, :, tof][..., background.plane_index[planes]][background.view_index]
+    counts *= sinogram.line_efficiency[..., None] * sinogram.plane_efficiency[planes]
+    return counts

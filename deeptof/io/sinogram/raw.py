@@ -1,7 +1,7 @@
 """The binary file behind an Interfile header, whoever wrote it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,9 @@ from deeptof.core.scanner import Scanner
 
 PADDING_BYTES = 2048
 """Interfile lets a file be filled up to a whole block."""
+
+Blocks = Callable[[int, slice], NDArray]
+"""Gives one TOF bin of some planes as [view, radial, plane], so that no whole sinogram need be held."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,13 @@ class RawSinogram:
                 f"({self.scanner.layout}); {remedy}"
             )
 
-    def _blocks(self, values: NDArray) -> Iterator[NDArray]:
+    def _blocks(self, values: NDArray | Blocks) -> Iterator[NDArray]:
         """Views of a [view, radial, TOF bin, plane] array, in the order and the axes of the file."""
         starts = np.cumsum([0, *(len(segment.slices) for segment in self.scanner.segments)])
         for tof in self.tof_order:
             for segment in self.segment_order:
-                block = values[:, :, tof, starts[segment] : starts[segment + 1]]
+                planes = slice(starts[segment], starts[segment + 1])
+                block = values(tof, planes) if callable(values) else values[:, :, tof, planes]
                 yield block.transpose((0, 2, 1) if self.views_first else (2, 0, 1))
 
     def read(self) -> NDArray:
@@ -73,7 +77,7 @@ class RawSinogram:
             values *= self.scale
         return values
 
-    def write(self, values: NDArray) -> None:
+    def write(self, values: NDArray | Blocks) -> None:
         with self.data.open("wb") as file:
             for block in self._blocks(values):
                 file.write(np.ascontiguousarray(block, self.dtype).data)

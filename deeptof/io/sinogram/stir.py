@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deeptof import __version__
 from deeptof.core.scanner import Scanner
 from deeptof.core.validation import parse
 from deeptof.io.sinogram.header import Header
-from deeptof.io.sinogram.raw import RawSinogram
+from deeptof.io.sinogram.raw import Blocks, RawSinogram
 
 _ORIENTATIONS = {"HF": "head_in", "FF": "feet_in"}
 _ROTATIONS = {"S": "supine", "P": "prone"}
@@ -22,6 +23,7 @@ _TOF_BIN_KEYS = (
 _TOF_FWHM_KEYS = ("TOF timing resolution (ps)", "Timing resolution (ps)")
 _WINDOW_KEY = "; deeptof summed TOF window (ps)"
 """STIR has no key for the gate of TOF-summed data, and takes this line for a comment."""
+_MARK_KEY = "; written by deeptof"
 
 
 def open_stir(header: Header, known: Sequence[Scanner]) -> RawSinogram:
@@ -72,6 +74,11 @@ def open_stir(header: Header, known: Sequence[Scanner]) -> RawSinogram:
         header.number("image scaling factor [1]", default=1.0),
         _patient_position(header),
     )
+
+
+def has_deeptof_mark(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK_KEY.encode() in file.read(256)
 
 
 def _scanner(
@@ -144,7 +151,9 @@ def _ascending(scanner: Scanner) -> list[int]:
     return np.argsort([segment.min_difference for segment in scanner.segments]).tolist()
 
 
-def write_stir(values: NDArray, scanner: Scanner, patient_position: str, path: Path, data: Path) -> None:
+def write_stir(
+    values: NDArray | Blocks, scanner: Scanner, patient_position: str, path: Path, data: Path
+) -> None:
     """Write [view, radial, TOF bin, plane] as float32 to `data`, and its header to `path`."""
     tof_order = list(range(scanner.tof_bins))
     RawSinogram(path, data, scanner, np.dtype("<f4"), _ascending(scanner), tof_order, True).write(values)
@@ -173,6 +182,7 @@ def stir_header(scanner: Scanner, data_name: str, patient_position: str = "HFS")
     bin_cm = (scanner.arc_bin_mm or scanner.radius_mm * np.pi / scanner.crystals_per_ring) / 10
     keys: dict[str, object] = {
         "!INTERFILE": "",
+        _MARK_KEY: __version__,
         "!imaging modality": "PT",
         "name of data file": data_name,
         "originating system": "unknown",

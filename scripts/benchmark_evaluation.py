@@ -7,15 +7,12 @@ run, which leaves out start-up and the figures. Five methods are scored, none of
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from timing import time_command
 
 from deeptof.io.manifest import read_manifest, write_manifest
 
@@ -30,15 +27,7 @@ main()
 
 
 def cost(*arguments: object) -> np.ndarray:
-    """Seconds, CPU seconds and peak megabytes of one command."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, "-c", PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL
-    ) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"deeptof {arguments[0]} failed")
-    return np.array([time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024])
+    return np.array(time_command(*arguments, program=["-c", PROGRAM]))
 
 
 def main() -> None:
@@ -60,13 +49,13 @@ def main() -> None:
             write_manifest([replace(train, split="train"), *rows], manifest)
             runs.append(cost("evaluate", manifest, folder / f"report_{number}", "--prediction", "other"))
     _, small, large = runs
-    for label, (seconds, cpu_s, _) in {
+    for label, (seconds, _) in {
         "simulating": two - one,
         "scoring": (large - small) / (copies - 2),
     }.items():
-        print(f"{label} a subject: {seconds:.1f} s ({cpu_s:.1f} CPU s)")
-    for count, (seconds, _, peak_mb) in ((2, small), (copies, large)):
-        print(f"evaluating {count} subjects: {seconds:.0f} s, {peak_mb:.0f} MB at most")
+        print(f"{label} a subject: {seconds:.1f} s")
+    for count, (seconds, peak_gb) in ((2, small), (copies, large)):
+        print(f"evaluating {count} subjects: {seconds:.0f} s, {peak_gb:.2f} GB at most")
 
 
 if __name__ == "__main__":

@@ -4,17 +4,12 @@ python scripts/benchmark_simulation.py --stir peers/stir
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from peers.stir_runner import run_stir, write_template
-from timing import best_time
+from timing import best_time, time_command
 
 from deeptof.cli import config
 from deeptof.io.sinogram.hdf5 import read_hdf5
@@ -22,20 +17,8 @@ from deeptof.physics.reconstruction import Reconstructor
 from deeptof.physics.settings import Device, ReconstructionSettings
 
 
-def command(label: str, *arguments: object) -> float:
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "deeptof", *map(str, arguments)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status:
-        raise SystemExit(f"deeptof {' '.join(map(str, arguments))} failed")
-    if label:
-        print(f"| {label} | {seconds:.1f} | {usage.ru_maxrss * 1024 / 1e9:.1f} |", flush=True)
-    return seconds
+def command(label: str, *arguments: object) -> None:
+    print("| {} | {:.1f} | {:.1f} |".format(label, *time_command(*arguments)), flush=True)
 
 
 def osem(sinogram: Path, device: Device) -> np.ndarray:
@@ -43,9 +26,7 @@ def osem(sinogram: Path, device: Device) -> np.ndarray:
     images = []
 
     def work() -> None:
-        reconstructor = Reconstructor(data, ReconstructionSettings(), device)
-        *_, last = islice(reconstructor.iterate(data), 5)
-        images.append(reconstructor.finish(last, data).array)
+        images.append(Reconstructor(data, ReconstructionSettings(), device).reconstruct(data).array)
 
     print(f"| 7-bin OSEM 5 x 21 in memory with its set-up, device {device} | {best_time(work, 2):.2f} | |")
     return images[0]
@@ -60,7 +41,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, cpu = Path(name), "--device=cpu"
-        command("", "simulate", folder / "compile", "--subjects=1", "reconstruction.iterations=1", cpu)
+        time_command("simulate", folder / "compile", "--subjects=1", "reconstruction.iterations=1", cpu)
         print("| Work | Seconds | Peak memory, GB |\n|---|---|---|")
         command("`simulate`, one subject, start-up included", "simulate", folder / "a", "--subjects=1", cpu)
         command("The same with `--sinograms`", "simulate", folder / "b", "--subjects=1", "--sinograms", cpu)

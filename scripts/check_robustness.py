@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a folder for the cohorts")
     parser.add_argument("--anatomy", type=Path, required=True, help="heads that the model has not seen")
     parser.add_argument("--subjects", type=int, default=4)
-    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--model", type=Path, help="default: the bundled image model")
     args = parser.parse_args()
     model = load_model(args.model)
     lines = ["| Change | RMSE over the input's, mean | Worst subject | Gap closed |", "|---|---|---|---|"]

@@ -43,3 +43,14 @@ def parallelproj_prefix():
 @pytest.fixture(scope="session")
 def stir_prefix():
     return _peer("DEEPTOF_STIR")
+
+
+@pytest.fixture(scope="session")
+def sinogram_cohort(tmp_path_factory, tiny_scanner_file):
+    """The manifest of four tiny subjects with gated sinograms: train, test, val and train."""
+    from deeptof.cli.main import run
+
+    out = tmp_path_factory.mktemp("Doe^sinograms")
+    options = ["--subjects=4", f"--scanner={tiny_scanner_file}", "--sinograms", "--device=cpu"]
+    assert run(["simulate", str(out), *options, "acquisition.trues=3e6"]) == 0
+    return out / "manifest.csv"

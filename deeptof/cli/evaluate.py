@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from deeptof.evaluation.notes import Notes
     from deeptof.evaluation.pipeline import Evaluation
     from deeptof.io.manifest import Manifest
-    from deeptof.models.card import ModelCard, SinogramCard
 
 SETTINGS = {
     "grey_levels": "radiomic grey levels (default 64)",
@@ -109,13 +108,13 @@ def evaluate_models(
     overwrite: bool = False,
 ) -> "Evaluation":
     """Write the report and `comparison.png` into `out`, and print the main table and the verdicts."""
+    from deeptof.cli.model_methods import model_methods
     from deeptof.evaluation.atlas import Atlas, read_region_names
-    from deeptof.evaluation.leaks import leak
     from deeptof.evaluation.notes import Notes
     from deeptof.evaluation.pipeline import check_target, evaluate, scored_rows
     from deeptof.io.manifest import read_manifest
     from deeptof.io.nifti import read_labels
-    from deeptof.models.store import bundled_models, find_model, read_any_card
+    from deeptof.models.store import bundled_models
 
     check_target(out, overwrite)
     cohort, notes = read_manifest(manifest), Notes()
@@ -124,79 +123,22 @@ def evaluate_models(
         read_region_names(region_names) if region_names else {}, read_labels(atlas) if atlas else None
     )
     fitting = read_manifest(fit) if fit else None
-    rows = scored_rows(cohort, Notes())
-    folders = [find_model(folder) for folder in models] or list(bundled_models().values())
-    cards = [read_any_card(folder) for folder in folders]
-    if not folders and not others:
+    methods, bin_errors = model_methods(models, scored_rows(cohort, Notes()), reconstruction, notes)
+    if not (models or others or bundled_models()):
         notes.add("No model was named and none is bundled, so only the input and the controls are scored")
-    methods, controls, sinograms = [], [], None
-    for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
-        obstacle = leak(name, card.provenance, rows, notes)
-        obstacle = obstacle and f"{obstacle}; score it on heads that it has not seen"
-        if card.space == "sinogram" and not (models or any("sinogram" in row.cells for row in rows)):
-            continue
-        if card.space == "sinogram" and not obstacle:
-            from deeptof.cli.sinogram_methods import SinogramMethods
-            from deeptof.cli.sinograms import reconstruction_settings
-
-            sinograms = sinograms or SinogramMethods(rows, reconstruction_settings(reconstruction))
-            if not (obstacle := sinograms.obstacle(folder)):
-                controls = sinograms.controls(card)
-                methods.append(sinograms.model(name, folder, _description(folder, card)))
-        elif not obstacle:
-            methods.append(_image_method(name, folder))
-        if obstacle and models:
-            raise InputError(f"{folder} {obstacle}")
-        if obstacle:
-            notes.add(f"The bundled model {name} is left out, as it {obstacle}")
     result = evaluate(
         cohort,
         out,
-        [*controls, *methods, *others],
+        [*methods, *others],
         fit=fitting,
         atlas=own_atlas,
         settings=settings,
         overwrite=overwrite,
         notes=notes,
-        bin_errors=sinograms and sinograms.bin_errors,
+        bin_errors=bin_errors,
     )
     print(result)
     return result
-
-
-def method_names(folders: Sequence[Path], cards: Sequence["ModelCard | SinogramCard"]) -> list[str]:
-    """`image` and `sinogram` for the first model of each space, and its folder's name for any other.
-
-    A folder called `model`, as training writes it, goes by its run's name.
-    """
-    spaces, names = [card.space for card in cards], []
-    for place, folder in enumerate(map(Path.resolve, folders)):
-        name = folder.parent.name if folder.name == "model" else folder.name
-        if spaces.index(spaces[place]) == place:
-            names.append(str(spaces[place]))
-        else:
-            names.append(f"{name}_{place + 1}" if name in (*names, *spaces) else name)
-    return names
-
-
-def _description(folder: Path, card: "ModelCard | SinogramCard") -> str:
-    from deeptof.models.store import weights_digest
-
-    place = Path(*folder.resolve().parts[-2:]).as_posix()
-    return (
-        f"{card.space.capitalize()} model {place} ({card.architecture.name}), trained on "
-        f"{card.provenance.training_studies} studies; SHA-256 of its weights {weights_digest(folder)[:16]}"
-    )
-
-
-def _image_method(name: str, folder: Path) -> "Method":
-    from deeptof.evaluation.methods import Method
-    from deeptof.inference.image import predict_volume
-    from deeptof.models.store import load_model
-
-    model = load_model(folder)
-    description = _description(folder, model.card)
-    return Method(name, lambda _, non_tof: predict_volume(model, non_tof), "model", description)
 
 
 def _prediction_methods(manifest: "Manifest", columns: Sequence[str], notes: "Notes") -> list["Method"]:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from deeptof.core.errors import InputError
-from deeptof.core.scanner import Scanner
 from deeptof.core.sinogram import Sinogram
 from deeptof.core.volume import Volume
 from deeptof.data.plan import read_protocol
@@ -20,7 +19,7 @@ from deeptof.inference.sinogram import output_scanner, predict_sinogram
 from deeptof.io.manifest import Row
 from deeptof.io.sinogram.hdf5 import read_description, read_hdf5
 from deeptof.models.card import SinogramCard
-from deeptof.models.store import load_sinogram_model, read_sinogram_card
+from deeptof.models.store import load_sinogram_model
 from deeptof.physics.reconstruction import Reconstructor
 from deeptof.physics.settings import ReconstructionSettings
 from deeptof.physics.splitting import expected_bins, scanner_grid, share_counts
@@ -76,9 +75,8 @@ class SinogramMethods:
         self._scan = _Scan(rows[0], reconstruction)
         self.bin_errors = BinErrors()
 
-    def obstacle(self, folder: Path) -> str | None:
+    def obstacle(self, card: SinogramCard) -> str | None:
         """Why this model cannot be scored on these rows, if it cannot."""
-        card = read_sinogram_card(folder)
         if lacking := [row.subject for row in self._rows if COLUMN not in row.cells]:
             return f"needs a sinogram, which the manifest lacks for {listing(lacking)}"
         for row in self._rows:
@@ -101,7 +99,7 @@ class SinogramMethods:
         """The counts shared among TOF bins by the projection of an image that no network has touched."""
 
         def split(scan: _Scan, image: Volume) -> Sinogram:
-            scanner: Scanner = output_scanner(card, scan.non_tof.scanner)
+            scanner = output_scanner(card, scan.non_tof.scanner)
             blur_mm = scan.reconstructor.settings.psf_mm
             return share_counts(scan.non_tof, expected_bins(scan.non_tof, scanner, image, blur_mm))
 

@@ -106,9 +106,7 @@ def _run_hydra(
             folder, gpu = out / str(job.sweep.subdir), 0
             if config.sinogram.bin is not None:
                 # The bins of one model share its folder, and on one machine each takes the next GPU.
-                swept = set(job.overrides.task) - set(flags.overrides)
-                if others := [text for text in swept if not text.startswith("sinogram.bin=")]:
-                    raise InputError(f"{others[0]}: sweep either sinogram.bin or other settings, not both")
+                _refuse_other_sweeps(flags.overrides)
                 folder, gpu = out, int(job.job.num)
             return _train(config, manifest, folder, init, cache or out / SWEEP_CACHE, overwrite, gpu)
         try:
@@ -143,6 +141,14 @@ def _run_hydra(
         for folder in out.glob("[0-9]*"):
             if folder.name.isdigit() and folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
+
+
+def _refuse_other_sweeps(overrides: list[str]) -> None:
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    for override in OverridesParser.create().parse_overrides(overrides):
+        if override.is_sweep_override() and override.key_or_group != "sinogram.bin":
+            raise InputError(f"{override.input_line}: a run with sinogram.bin can sweep nothing else")
 
 
 class _Refusal(BaseException):

@@ -71,7 +71,8 @@ class SinogramPredictor:
                 check_target(path, output, overwrite)
         else:
             check_sinogram_target(output, inputs, overwrite)
-        data, forced = self.read(source), []
+        data = self.read(source)
+        forced: list[str] = []
 
         def refuse(reasons: Sequence[str]) -> None:
             if reasons and not self.force:

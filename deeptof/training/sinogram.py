@@ -175,7 +175,7 @@ class _Run:
             cohort_max_counts=(inherited or max(s.peak for s in studies[: len(train)]))
             if by_cohort
             else None,
-            estimator=estimator and estimator.card,
+            estimator=estimator.card if estimator else None,
             provenance=new_provenance(settings, whole, self.start),
         )
         # A patch is a whole plane, and its size decides which precision is safe.

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deeptof.cli.evaluate import evaluate_models, method_names
+from deeptof.cli.evaluate import evaluate_models
 from deeptof.cli.main import run
+from deeptof.cli.model_methods import method_names
 from deeptof.core.volume import BQ_PER_ML, SUV, UNKNOWN_UNIT, Grid, Volume
 from deeptof.evaluation import pictures, pipeline
 from deeptof.models import store
-from deeptof.models.card import ModelCard, Provenance, SimulatedSubject
+from deeptof.models.card import ModelCard, Provenance, SimulatedSubject, SinogramCard
 from tests.evaluation.synthetic import GRID, save, toy_subject, write_subject
 
 TOY = toy_subject(0)
@@ -92,9 +93,11 @@ def test_the_bundled_model_is_the_default(tmp_path, deeptof, monkeypatch):
     assert "image" in metrics_of(tmp_path).index
 
 
-def test_further_models_go_by_their_folders():
+def test_further_models_go_by_their_folders(tiny_scanner):
     folders = [Path(name) for name in ("a/model", "paired/model", "x/wide", "y/wide")]
-    assert method_names(folders) == ["image", "paired", "wide", "wide_4"]
+    assert method_names(folders, [ModelCard()] * 4) == ["image", "paired", "wide", "wide_4"]
+    cards = [SinogramCard(scanner=tiny_scanner), ModelCard()] * 2
+    assert method_names(folders, cards) == ["sinogram", "image", "wide", "wide_4"]
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,11 @@ def test_a_mistake_gives_one_line(arguments, capsys):
 
 
 def test_the_demo_runs_the_whole_chain(tmp_path, tiny_scanner_file, capsys):
-    demo = ["demo", str(tmp_path), "--scanner", str(tiny_scanner_file), "--minutes", "0.02"]
+    demo = ["demo", str(tmp_path), "--scanner", str(tiny_scanner_file), "--minutes", "0.02", "--sinograms"]
     assert run(demo) == 0
     assert "comparison.png" in capsys.readouterr().out
     metrics = pd.read_csv(tmp_path / "report" / "metrics.csv")
-    assert metrics.groupby("method").size()[["non_tof", "image"]].tolist() == [3, 3]
+    assert metrics.groupby("method").size()[["non_tof", "image", "sinogram"]].tolist() == [3, 3, 3]
     assert (tmp_path / "prediction.nii.gz").exists()
+    assert (tmp_path / "sinogram-prediction.nii.gz").exists()
     assert run(demo) == 2

@@ -11,8 +11,8 @@ from deeptof.cli.train import settings_from
 from deeptof.core.resources import CONFIGS
 from deeptof.core.volume import SUV, Grid, Volume
 from deeptof.io.nifti import write_nifti
-from deeptof.models.card import CompactSettings, ModelCard
-from deeptof.models.store import load_model, new_model
+from deeptof.models.card import CompactSettings, ModelCard, PlaneSettings, SinogramCard, Splitting
+from deeptof.models.store import load_model, new_model, new_sinogram_model
 
 TINY = [
     "generator.width=8",
@@ -86,3 +86,39 @@ def tiny_settings(*overrides):
 
 def weights_of(run):
     return load_model(run / "model").network.state_dict()
+
+
+TINY_SINOGRAM = [
+    "sinogram.bins=3",
+    "sinogram.iterations=3",
+    "trainer.max_steps=3",
+    "trainer.validations=1",
+    "trainer.accelerator=cpu",
+    "trainer.precision=32",
+    "data.batch_size=2",
+]
+TINY_ESTIMATOR = [
+    "experiment=sinogram",
+    "estimator.generator={width: 8, depth: 1, levels: 1}",
+    "data.patch=[12,12,12]",
+]
+
+
+def random_sinogram_model(scanner, size=0.05, physics=True, architecture=None, **splitting):
+    """A sinogram model for the scanner's middle three bins; with `size` 0 its networks change nothing."""
+    estimator = ModelCard(
+        architecture=CompactSettings(width=4, depth=1), voxel_mm=scanner.image_grid().voxel_mm
+    )
+    card = SinogramCard(
+        scanner=scanner,
+        splitting=Splitting(**{"bins": 3, **splitting}),
+        architecture=architecture or PlaneSettings(),
+        estimator=estimator if physics else None,
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = new_sinogram_model(card)
+        for parameter in model.network.bins.parameters():
+            if size and not parameter.any():
+                torch.nn.init.normal_(parameter, std=size)
+    return model

@@ -14,7 +14,7 @@ from deeptof.training.run import Request, train
 from deeptof.training.validation import ImageValidator
 from tests.training.synthetic import head, tiny_settings, weights_of, write_cohort
 
-EXPERIMENTS = sorted(path.stem for path in (CONFIGS / "experiment").glob("*.yaml"))
+EXPERIMENTS = sorted(p.stem for p in (CONFIGS / "experiment").glob("*.yaml") if "sinogram" not in p.stem)
 SMALL_PAPER = ("normalisation.slice_voxels=32", "data.patch=[32,32,1]")
 
 

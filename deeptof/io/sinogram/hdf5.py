@@ -10,6 +10,7 @@ from typing import Literal
 import h5py
 import numpy as np
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -81,7 +82,10 @@ def _read_chunked(dataset: h5py.Dataset) -> NDArray:
     def unpack(index: int) -> None:
         _, packed = dataset.id.read_direct_chunk((index, *[0] * (array.ndim - 1)))
         target = array[index].reshape(-1, 1).view(np.uint8)
-        shuffled = np.frombuffer(isal_zlib.decompressobj().decompress(packed, target.size), np.uint8)
+        inflater = isal_zlib.decompressobj()
+        shuffled = np.frombuffer(inflater.decompress(packed, target.size + 1), np.uint8)
+        if not inflater.eof:
+            raise ValueError(f"a chunk of {dataset.name} does not end where it should")
         for byte, values in enumerate(shuffled.reshape(target.shape[::-1])):
             target[:, byte] = values
 
@@ -105,7 +109,7 @@ def _opened(path: Path) -> Iterator[tuple[h5py.File, Description]]:
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has format version {version}, newer than this deeptof's; upgrade")
             yield file, parse(Description, json.loads(file.attrs["description"]), path)
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, isal_zlib.error) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, IsalError) as error:
         raise InputError(f"{path} is damaged or incomplete ({error}); copy or simulate it again") from None
 
 
@@ -128,7 +132,7 @@ def read_hdf5(path: Path) -> Sinogram:
         def read(name: str, shape: tuple[int, ...], dtype: type = np.float32) -> NDArray:
             if file[name].shape != shape:
                 raise ValueError(f"{name} has the shape {file[name].shape}, not {shape}")
-            values = _read_chunked(file[name]).astype(dtype, copy=False)
+            values: NDArray = _read_chunked(file[name]).astype(dtype, copy=False)
             check_not_negative(values, path, name)
             return values
 

@@ -16,8 +16,10 @@ from deeptof.io.nifti import read_nifti, write_nifti
 from deeptof.io.sinogram.hdf5 import read_hdf5, write_hdf5
 from deeptof.io.sinogram.interfile import InterfileReader, companions, write_interfile
 from deeptof.io.sinogram.stir import stir_header, write_stir
+from deeptof.models.store import save_model
 from tests.physics.objects import cylinder, scan, sphere
 from tests.physics.test_projector import error, scanners
+from tests.training.synthetic import random_sinogram_model
 
 READER = InterfileReader([load_scanner(name) for name in shipped("scanner")])
 
@@ -190,6 +192,39 @@ def test_siemens_files(folder, data, tiny_scanner, tiny_scanner_file):
     np.testing.assert_array_equal(flipped.prompts, data.prompts[:, :, ::-1])
     result = image(folder / "raw.s.hdr", "--scanner", tiny_scanner_file, *corrections(folder))
     assert error(result.array, image(folder / "ours.h5").array) < 1e-4
+
+
+def test_a_siemens_file_predicts_like_our_own(folder, data, tiny_scanner, tiny_scanner_file):
+    write_siemens(folder, data, data.prompts[:, :, 0])
+    save_model(random_sinogram_model(tiny_scanner), folder / "model")
+    made = []
+    for name, options in (
+        ("ours.h5", []),
+        ("raw.mhdr", [f"--scanner={tiny_scanner_file}", *corrections(folder)]),
+    ):
+        shared = [str(folder / "made.h5"), f"--model={folder / 'model'}", "--sum-tof", "--overwrite"]
+        assert run(["predict", str(folder / name), *shared, *options]) == 0
+        made.append(read_hdf5(folder / "made.h5").prompts)
+    assert error(*made) < 1e-3
+
+
+def test_hdf5_that_another_program_repacked_is_read(folder, data):
+    with h5py.File(folder / "ours.h5", "r+") as file:
+        del file["prompts"]
+        file.create_dataset(
+            "prompts", data=data.prompts.astype(">i2"), chunks=(2, 5, 1, 7), compression="gzip"
+        )
+    np.testing.assert_array_equal(read_hdf5(folder / "ours.h5").prompts, data.prompts)
+
+
+def test_a_damaged_chunk_is_refused(folder, capsys):
+    with h5py.File(folder / "ours.h5") as file:
+        chunk = file["prompts"].id.get_chunk_info(3)
+    for place in (chunk.size // 2, chunk.size - 2):
+        content = bytearray((folder / "ours.h5").read_bytes())
+        content[chunk.byte_offset + place] ^= 0x55
+        (folder / "damaged.h5").write_bytes(content)
+        assert "damaged" in refusal(capsys, folder / "damaged.h5")
 
 
 def test_compressed_and_unknown_siemens_files_are_refused(folder, data, capsys):

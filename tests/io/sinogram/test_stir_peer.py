@@ -8,8 +8,10 @@ from deeptof.core.volume import Grid
 from deeptof.io.nifti import read_nifti
 from deeptof.io.sinogram.hdf5 import write_hdf5
 from deeptof.io.sinogram.interfile import companions
+from deeptof.models.store import save_model
 from scripts.peers.stir_runner import run_stir, write_template
 from tests.physics.objects import SMALL, cylinder, positions_mm, scan, sphere
+from tests.training.synthetic import random_sinogram_model
 
 # An odd size puts STIR's axis and ours through the same voxel.
 SCANNER = SMALL.model_copy(update={"image_size": 63, "rings": 12, "max_ring_difference": 10})
@@ -69,15 +71,19 @@ def test_we_reconstruct_what_stir_projects(stir_prefix, tmp_path, change):
     assert_same_object(volume.array, volume.grid)
 
 
-@pytest.mark.parametrize("tof", [False, True])
+@pytest.mark.parametrize("tof", [None, "measured", "predicted"])
 def test_stir_reconstructs_what_we_write(stir_prefix, tmp_path, tof):
     scanner = (
         SCANNER.model_copy(update={"max_ring_difference": 1, "ring_gap_every": None}) if tof else SCANNER
     )
     data = scan(phantom(GRID), scanner, trues=3e8).measured
-    write_hdf5(data if tof else data.tof_summed(), tmp_path / "ours.h5")
+    write_hdf5(data if tof == "measured" else data.tof_summed(), tmp_path / "ours.h5")
     header = tmp_path / "ours.hs"
-    assert run(["convert", str(tmp_path / "ours.h5"), str(header)]) == 0
+    command = ["convert"]
+    if tof == "predicted":
+        save_model(random_sinogram_model(scanner, size=0.01), tmp_path / "model")
+        command = ["predict", f"--model={tmp_path / 'model'}"]
+    assert run([*command, str(tmp_path / "ours.h5"), str(header)]) == 0
     run_stir(
         stir_prefix,
         "reconstruct",

@@ -1,0 +1,9 @@
+# @package _global_
+# The bundled sinogram model, on a cohort from `deeptof simulate --protocol varied --sinograms`.
+defaults: [sinogram]
+description: Trained on simulated brain FDG PET only. For research, not for diagnosis.
+data:
+  voxel_mm: [2.036, 2.036, 2.027]
+estimator:
+  optimiser: {learning_rate: 4.0e-3, weight_decay: 0.05, ema_decay: 0.998}
+  trainer: {max_steps: 10000}

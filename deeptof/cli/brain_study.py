@@ -1,0 +1,97 @@
+"""`deeptof detectability --study brain`: from its options to subjects and models."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from deeptof.cli import config
+from deeptof.cli.evaluate import _description, method_names
+from deeptof.cli.simulate import protocol_template
+from deeptof.core.errors import InputError
+from deeptof.core.validation import parse
+from deeptof.data.plan import Recipe, Subject, find_heads, plan_subjects
+from deeptof.data.protocol import Protocol
+from deeptof.detectability.brain_report import findings, tables
+from deeptof.detectability.brain_scoring import FILTERED
+from deeptof.detectability.brain_settings import BrainSettings
+from deeptof.detectability.brain_study import Entrant, run_brain_study
+from deeptof.detectability.folder import REPORT, StudyFolder
+from deeptof.evaluation.leaks import leak
+from deeptof.evaluation.methods import INPUT, REFERENCE
+from deeptof.evaluation.notes import Notes
+from deeptof.inference.sinogram import output_scanner
+from deeptof.io.manifest import Row
+from deeptof.models import store
+from deeptof.models.card import ModelCard, SinogramCard
+
+
+def run_brain(args: argparse.Namespace, title: str, study: dict[str, Any], overrides: Sequence[str]) -> None:
+    of_protocol = [
+        text
+        for text in overrides
+        if text.lstrip("+").partition("=")[0].split(".")[0] in Protocol.model_fields
+    ]
+    if any(text.lstrip("+").startswith("phantom.lesions") for text in of_protocol):
+        raise InputError("this study places its own lesions; set hot.* and cold.* instead of phantom.lesions")
+    protocol = study.pop("protocol", None)
+    own = config.override(study, [text for text in overrides if text not in of_protocol])
+    if args.subjects is not None:
+        own["subjects"] = args.subjects
+    settings = parse(BrainSettings, own, f"study {args.study}")
+    template = protocol_template(args.protocol or (protocol and str(protocol)), args.scanner, of_protocol)
+    folder = StudyFolder(args.out, args.overwrite)
+    heads = find_heads(args.anatomy) if args.anatomy else {}
+    recipe = parse(
+        Recipe, {"protocol": template, "seed": args.seed, "split": "test", "heads": heads}, "options"
+    )
+    subjects = plan_subjects(recipe, settings.subjects, args.anatomy)
+
+    notes = Notes()
+    notes.everyone = {subject.name for subject in subjects}
+    entrants = _entrants(args.model or [], subjects, notes)
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
+    results = run_brain_study(
+        folder, title, subjects, settings, entrants, seed=args.seed, notes=list(notes), device=args.device
+    )
+    print(*tables(results), "\n".join(findings(results)), f"Report: {args.out / REPORT}", sep="\n\n")
+
+
+def _entrants(named: Sequence[Path], subjects: Sequence[Subject], notes: Notes) -> dict[str, Entrant]:
+    """A named model that cannot be scored is an error. A bundled one is left out, with a note."""
+    folders = [store.find_model(folder) for folder in named] or list(store.bundled_models().values())
+    cards = [store.read_any_card(folder) for folder in folders]
+    entrants = {}
+    for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
+        if name in (INPUT, REFERENCE) or name.endswith(FILTERED):
+            raise InputError(f"the method name {name} is already taken; rename the folder {folder}")
+        if not (obstacle := _obstacle(name, card, subjects, notes)):
+            model = store.load_any_model(folder)
+            entrants[name] = Entrant(model, store.weights_digest(folder), _description(folder, card))
+        elif named:
+            raise InputError(f"{folder} {obstacle}")
+        else:
+            notes.add(f"The bundled model {name} is left out, as it {obstacle}")
+    if not entrants:
+        notes.add("No model is scored, so only non-TOF and real TOF are compared")
+    return entrants
+
+
+def _obstacle(
+    name: str, card: ModelCard | SinogramCard, subjects: Sequence[Subject], notes: Notes
+) -> str | None:
+    rows = [
+        Row(each.name, "test", Path(), {"head": each.head, "anatomy_id": each.anatomy_id})
+        for each in subjects
+    ]
+    if seen := leak(name, card.provenance, rows, notes):
+        return f"{seen}; give other heads with --anatomy, or another --seed for generated ones"
+    if isinstance(card, SinogramCard):
+        for protocol in (subject.protocol for subject in subjects):
+            try:
+                output_scanner(card, protocol.acquisition.kept_scanner(protocol.tof_scanner).tof_summed())
+            except InputError as error:
+                return f"cannot take this protocol's sinogram: {error}"
+    return None

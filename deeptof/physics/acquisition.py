@@ -47,18 +47,18 @@ def acquire(
     kept = settings.kept_scanner(scanner)
     lines, planes = kept.crystal_pairs(), kept.ring_pairs()
     survival = attenuation_factors(attenuation_per_mm, kept, device)
-    support = _enclosing_disc(activity)
+    support = enclosing_disc(activity)
     projector = make_projector(kept, activity.grid, settings.blur_mm, support, device)
     summed = make_projector(kept.tof_summed(), activity.grid, settings.blur_mm, support, device)
 
     trues = peak = 0.0
-    for views, projection in _project(summed, activity.array):
+    for views, projection in project_views(summed, activity.array):
         unscaled = projection[:, :, 0] * survival[views] * lines[views, :, None] * planes
         trues, peak = trues + float(unscaled.sum()), max(peak, float(unscaled.max()))
     calibration = _counts_per_suv_mm(scanner, settings) if settings.dose_mbq else settings.trues / trues
     trues *= calibration
 
-    scatter = _scatter(projector, activity.array, survival, trues * settings.scatters_per_true)
+    scatter = scatter_background(projector, activity.array, survival, trues * settings.scatters_per_true)
     randoms = (
         trues * settings.randoms_per_true / (float(lines.sum()) * float(planes.sum()) * scanner.tof_bins)
     )
@@ -71,7 +71,7 @@ def acquire(
     dtype, split_scale = (np.int16, split_scale) if split_scale >= 64 else (np.float32, 1024.0)
     prompts, split = np.zeros((2, *kept.sinogram_shape), dtype)
     truth = Sinogram(kept, prompts, lines, planes, survival, background, calibration, activity.unit)
-    _draw(truth, _project(projector, activity.array), split, split_scale, rng)
+    _draw(truth, project_views(projector, activity.array), split, split_scale, rng)
 
     if settings.attenuation_shift_mm or settings.attenuation_scale != 1:
         survival = attenuation_factors(_mismatched(attenuation_per_mm, settings, rng), kept, device)
@@ -90,15 +90,15 @@ def acquire(
 
 def attenuation_factors(per_mm: Volume, scanner: Scanner, device: Device = "auto") -> NDArray[np.float32]:
     """The share of pairs that leave the object unscattered, as [view, radial, plane]."""
-    projector = make_projector(scanner.with_timing(None), per_mm.grid, 0, _enclosing_disc(per_mm), device)
+    projector = make_projector(scanner.with_timing(None), per_mm.grid, 0, enclosing_disc(per_mm), device)
     views, radial, _, planes = scanner.sinogram_shape
     survival = np.empty((views, radial, planes), np.float32)
-    for chosen, integrals in _project(projector, per_mm.array):
+    for chosen, integrals in project_views(projector, per_mm.array):
         np.exp(-integrals[:, :, 0], out=survival[chosen])
     return survival
 
 
-def _project(
+def project_views(
     projector: Projector, image: NDArray, views: range | None = None
 ) -> Iterator[tuple[slice, NDArray]]:
     """A few views at a time, since a whole sinogram of floats can take gigabytes."""
@@ -109,7 +109,7 @@ def _project(
         yield slice(chosen.start, chosen.stop, chosen.step), projector.forward(tensor, chosen).cpu().numpy()
 
 
-def _enclosing_disc(volume: Volume) -> Disc | None:
+def enclosing_disc(volume: Volume) -> Disc | None:
     index = np.argwhere(volume.array.any(axis=2))
     if not len(index):
         return None
@@ -118,14 +118,17 @@ def _enclosing_disc(volume: Volume) -> Disc | None:
     return Disc(float(np.linalg.norm(points_mm - centre_mm, axis=1).max()), *centre_mm)
 
 
-def _scatter(projector: Projector, activity: NDArray, survival: NDArray, total: float) -> Background:
+def scatter_background(
+    projector: Projector, activity: NDArray, survival: NDArray, total: float
+) -> Background:
+    """The expected scatter of an object, scaled to `total` counts."""
     scanner = projector.scanner
     step = math.ceil(scanner.views / SCATTER_VIEWS)
     sampled = range(step // 2, scanner.views, step)
     samples = np.concatenate(
         [
             scatter_shape(scanner, values, survival[views])
-            for views, values in _project(projector, activity, sampled)
+            for views, values in project_views(projector, activity, sampled)
         ]
     )
     view_index = np.minimum(np.arange(scanner.views) // step, len(sampled) - 1)

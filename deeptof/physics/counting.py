@@ -53,3 +53,33 @@ def draw_view(
         for tof in range(bins):
             for plane in range(planes):
                 split[radial, tof, plane] = np.rint(per_mean[plane] * mean[tof, plane])
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def draw_repeats(means: NDArray[np.float32], uniform: NDArray[np.float32], rng: np.random.Generator) -> None:
+    """Turn each row of `uniform` into Poisson counts with that row's mean.
+
+    Inverting the distribution lets a row share one exponential, and the comparisons are vectors.
+    """
+    repeats = uniform.shape[1]
+    counts = np.empty(repeats, np.float32)
+    for row in range(len(means)):
+        mean, values = np.float64(means[row]), uniform[row]
+        if mean >= MANY_COUNTS:
+            for index in range(repeats):
+                values[index] = rng.poisson(mean)
+            continue
+        counts[:] = 0
+        below = chance = np.exp(-mean)
+        count, above = 0, 1
+        while above:
+            above = 0
+            for index in range(repeats):
+                more = values[index] >= np.float32(below)
+                counts[index] += np.float32(more)
+                above |= more
+            count += 1
+            chance *= mean / count
+            below += chance
+        for index in range(repeats):
+            values[index] = counts[index]

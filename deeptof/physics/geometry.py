@@ -14,8 +14,8 @@ approximated, by straight lines between knots. Segments whose crossings coincide
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ from deeptof.core.volume import Grid
 
 KNOT_SPACING_SIGMAS = 0.4
 TOF_CUTOFF_SIGMAS = 3.5
+HULL_SIDES = 16
 
 Taps = tuple[NDArray[np.float32], ...]
 """A separable filter: symmetric weights for each of the three axes."""
@@ -38,6 +39,43 @@ class Disc:
     radius_mm: float
     x_mm: float = 0.0
     y_mm: float = 0.0
+
+    def grown(self, margin_mm: float) -> Self:
+        return replace(self, radius_mm=self.radius_mm + margin_mm)
+
+    def crossing(self, cos: NDArray, sin: NDArray, offset_mm: NDArray) -> tuple[NDArray, NDArray]:
+        """Where along each line it enters and leaves."""
+        miss_mm = offset_mm - (self.x_mm * cos + self.y_mm * sin)
+        half_mm = np.sqrt(np.maximum(self.radius_mm**2 - miss_mm**2, 0))
+        nearest_mm = self.x_mm * sin - self.y_mm * cos
+        return nearest_mm - half_mm, nearest_mm + half_mm
+
+
+@dataclass(frozen=True, eq=False)
+class Hull:
+    """A convex polygon, which fits an oblong object more closely than a `Disc` does."""
+
+    normals: NDArray[np.float64]
+    distances_mm: NDArray[np.float64]
+
+    @classmethod
+    def around(cls, points_mm: NDArray) -> Self:
+        angles = np.arange(HULL_SIDES) * 2 * np.pi / HULL_SIDES
+        normals = np.stack([np.cos(angles), np.sin(angles)])
+        return cls(normals, (points_mm @ normals).max(axis=0))
+
+    def grown(self, margin_mm: float) -> Self:
+        return replace(self, distances_mm=self.distances_mm + margin_mm)
+
+    def crossing(self, cos: NDArray, sin: NDArray, offset_mm: NDArray) -> tuple[NDArray, NDArray]:
+        x, y = self.normals[..., None, None]
+        room_mm, slope = self.distances_mm[:, None, None] - offset_mm * (x * cos + y * sin), x * sin - y * cos
+        limit_mm = room_mm / np.where(np.abs(slope) < 1e-9, 1e-9, slope)
+        leaves = slope > -1e-9
+        return limit_mm.max(0, where=~leaves, initial=-np.inf), limit_mm.min(0, where=leaves, initial=np.inf)
+
+
+Support = Disc | Hull
 
 
 class Walks(NamedTuple):
@@ -79,7 +117,7 @@ def chords_mm(scanner: Scanner) -> NDArray[np.float64]:
     return 2 * np.sqrt(scanner.radius_mm**2 - scanner.radial_offsets_mm**2)
 
 
-def trace(scanner: Scanner, grid: Grid, support: Disc | None) -> Walks:
+def trace(scanner: Scanner, grid: Grid, support: Support | None) -> Walks:
     """Find the steps of each line that lie in the image, between the detectors and in the support."""
     size, voxel_mm = grid.shape[0], grid.voxel_mm[0]
     centre = (size - 1) / 2
@@ -98,10 +136,8 @@ def trace(scanner: Scanner, grid: Grid, support: Disc | None) -> Walks:
 
     low_mm, high_mm = -chord_mm / 2, chord_mm / 2
     if support:
-        miss_mm = offset_mm - (support.x_mm * cos + support.y_mm * sin)
-        half_mm = np.sqrt(np.maximum(support.radius_mm**2 - miss_mm**2, 0))
-        nearest_mm = support.x_mm * sin - support.y_mm * cos
-        low_mm, high_mm = np.maximum(low_mm, nearest_mm - half_mm), np.minimum(high_mm, nearest_mm + half_mm)
+        enters_mm, leaves_mm = support.crossing(cos, sin, offset_mm)
+        low_mm, high_mm = np.maximum(low_mm, enters_mm), np.minimum(high_mm, leaves_mm)
     margin = 1e-6  # keeps rounding from stepping past the border
     drift = np.where(np.abs(cross_step) < 1e-12, 1e-12, cross_step)
     edges = (margin - cross) / drift, (size + 1 - margin - cross) / drift

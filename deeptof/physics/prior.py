@@ -12,12 +12,14 @@ class QuadraticPrior:
 
     The weights sum to one and are separable: 1/sqrt(2) for each axis along which k is displaced. In a
     single slice that makes them inversely proportional to distance. Only voxels in `field` take part.
+    With `planar`, each slice is an image of its own, with 8 neighbours.
     """
 
-    def __init__(self, strength: float, field: Tensor, projector: Projector) -> None:
+    def __init__(self, strength: float, field: Tensor, projector: Projector, planar: bool = False) -> None:
         self._blur, self._field = projector.blur, field
+        sizes = (*field.shape[:2], 1) if planar else field.shape
         self._taps = tuple(
-            np.array([0.5**0.5, 1, 0.5**0.5] if size > 1 else [1], np.float32) for size in field.shape
+            np.array([0.5**0.5, 1, 0.5**0.5] if size > 1 else [1], np.float32) for size in sizes
         )
         self._scale = strength / (float(np.prod([taps.sum() for taps in self._taps])) - 1)
         self._weight = self._neighbours(field)

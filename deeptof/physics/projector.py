@@ -10,7 +10,7 @@ from torch import Tensor
 from deeptof.core.scanner import Scanner
 from deeptof.core.sinogram import Sinogram
 from deeptof.core.volume import Grid
-from deeptof.physics.geometry import Disc, Taps, place_knots, resolution_taps, trace
+from deeptof.physics.geometry import Support, Taps, place_knots, resolution_taps, trace
 
 BackRatio = Callable[[Tensor, range], Tensor]
 
@@ -28,7 +28,7 @@ class Projector(ABC):
         scanner: Scanner,
         grid: Grid,
         blur_mm: float = 0.0,
-        support: Disc | None = None,
+        support: Support | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
         if not grid.matches(scanner.image_grid(grid.shape[0], grid.voxel_mm[0])):
@@ -38,7 +38,7 @@ class Projector(ABC):
         if support:
             # The blur spreads activity outwards, and a step reads columns up to a voxel from its line.
             margin_mm = (len(self.taps[0]) // 2 * np.sqrt(2) + 1) * grid.voxel_mm[0]
-            support = Disc(support.radius_mm + margin_mm, support.x_mm, support.y_mm)
+            support = support.grown(margin_mm)
         self.walks = trace(scanner, grid, support)
         self.knots = place_knots(scanner, self.walks)
         self._view_shape = scanner.sinogram_shape[1:]

@@ -1,6 +1,7 @@
 """Ordinary-Poisson OSEM, and MAP with a quadratic prior."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from deeptof.core.sinogram import Sinogram
 from deeptof.core.volume import Volume
 from deeptof.physics.devices import make_projector
 from deeptof.physics.geometry import Disc, gaussian_taps
+from deeptof.physics.optimiser import Optimiser, Sensitivities
 from deeptof.physics.prior import QuadraticPrior
 from deeptof.physics.projector import Projector
 from deeptof.physics.settings import Device, ReconstructionSettings
@@ -31,21 +33,17 @@ class Reconstructor:
         self._support = Disc(min(size * voxel_mm / 2, data.scanner.radial_offsets_mm[-1]))
         self._summed = self.projector(data.scanner.tof_summed())
 
-        self._sensitivities = []
+        by_views = {}
         transmission = data.transmission
         for views in self._subsets:
             gain = np.stack([transmission[view] * data.efficiency(view) for view in views])
             sinogram = torch.from_numpy(gain[:, :, None]).to(self._summed.device)
-            self._sensitivities.append(self._summed.back(sinogram, views))
-        self._sensitivity = sum(self._sensitivities[1:], self._sensitivities[0].clone())
-        # Added above and below the update's ratio, it leaves a voxel that a subset does not see unchanged.
-        self._tiny = 1e-7 * float(self._sensitivity.max()) / len(self._subsets)
-        for sensitivity in self._sensitivities:
-            sensitivity += self._tiny
+            by_views[views] = self._summed.back(sinogram, views)
+        self._sensitivities = Sensitivities(by_views)
 
         position_mm = (torch.arange(size, device=self._summed.device) - (size - 1) / 2) * voxel_mm
         inside = torch.hypot(position_mm[:, None], position_mm) <= self._support.radius_mm
-        self.field = (inside[..., None] & (self._sensitivity > 0)).float()
+        self.field = (inside[..., None] & (self._sensitivities.total > 0)).float()
 
     def projector(self, scanner: Scanner) -> Projector:
         return make_projector(scanner, self.grid, self.settings.psf_mm, self._support, self._device)
@@ -53,7 +51,7 @@ class Reconstructor:
     def estimates(self, data: Sinogram, prior_strength: float = 0.0) -> Iterator[Tensor]:
         """The unfiltered image after each iteration, in counts per mm. The next iteration overwrites it.
 
-        With one subset, each iteration raises log-likelihood minus prior.
+        With one subset, they converge to the maximum of log-likelihood minus prior.
         """
         projector = self.projector(data.scanner)
         back_ratio = projector.back_ratio(data)
@@ -62,27 +60,20 @@ class Reconstructor:
             if prior_strength
             else None
         )
-        level = data.total_prompts / float((self._sensitivity * self.field).sum())
-        image = self.field * level
-        while True:
-            for views, sensitivity in zip(self._subsets, self._sensitivities, strict=True):
-                factor = back_ratio(image, views).add_(self._tiny)
-                if prior:
-                    image = prior.update(image, factor.mul_(image), sensitivity)
-                else:
-                    image.mul_(factor.div_(sensitivity))
-            # Values that sink into denormal numbers would slow some processors a hundredfold.
-            yield image.clamp_(min=1e-12 * level).mul_(self.field)
+        level = data.total_prompts / float((self._sensitivities.total * self.field).sum())
+        return Optimiser(back_ratio, self._sensitivities, prior, self.field, level).estimates()
 
     def iterate(self, data: Sinogram) -> Iterator[Tensor]:
         """`estimates` by the algorithm of the settings."""
         if self.settings.algorithm == "osem":
             return self.estimates(data)
-        # Sensitivity over activity, where the activity is, sets the scale of the likelihood's curvature.
-        # Measuring beta against it makes the smoothing independent of units and of the number of counts.
         pilot = next(self.estimates(data))
-        curvature = float((self._sensitivity * pilot).sum() / pilot.square().sum())
-        return self.estimates(data, self.settings.beta * curvature)
+        return self.estimates(data, self.settings.beta * self._sensitivities.curvature(pilot))
+
+    def reconstruct(self, data: Sinogram, iterations: int | None = None) -> Volume:
+        """The finished image, by default after the settings' iterations."""
+        last = (iterations or self.settings.iterations) - 1
+        return self.finish(next(islice(self.iterate(data), last, None)), data)
 
     def finish(self, estimate: Tensor, data: Sinogram) -> Volume:
         """Filter and calibrate an estimate."""

@@ -39,9 +39,17 @@ class Parallelproj:
         self._library = ctypes.CDLL(str(prefix / "lib" / "libparallelproj_c.so"))
         self._scanner, self._grid = scanner, grid
         self._ends = rays(scanner, views).astype(np.float32)
+        self._shape: tuple[int, ...] = (*self._ends.shape[1:4], scanner.tof_bins)
+        self._tof: tuple[str, object] = "_tof_sino", ctypes.c_short(scanner.tof_bins)
+
+    def select(self, view: NDArray, radial: NDArray, tof: NDArray) -> None:
+        """Switch to the list-mode projector. A "sinogram" is then one value for each of these events."""
+        self._ends = np.ascontiguousarray(self._ends[:, view, radial, 0])
+        self._shape = (len(view),)
+        self._tof = "_tof_lm", (tof - self._scanner.tof_bins // 2).astype(np.int16)
 
     def forward(self, image: NDArray[np.float32]) -> NDArray[np.float32]:
-        sinogram = np.zeros((*self._ends.shape[1:4], self._scanner.tof_bins), np.float32)
+        sinogram = np.zeros(self._shape, np.float32)
         self._call("fwd", image, sinogram)
         return sinogram
 
@@ -64,13 +72,13 @@ class Parallelproj:
             np.array(image.shape, np.int32),
         ]
         if timing := self._scanner.timing:
-            direction += "_tof_sino"
+            direction += self._tof[0]
             arguments += [
                 ctypes.c_float(timing.bin_ps * MM_PER_PS),
                 np.array([timing.sigma_mm], np.float32),
                 np.zeros(1, np.float32),
                 ctypes.c_float(CUTOFF_SIGMAS),
-                ctypes.c_short(timing.bins),
+                self._tof[1],
                 ctypes.c_ubyte(0),
                 ctypes.c_ubyte(0),
             ]

@@ -129,3 +129,10 @@ def test_one_view_a_subset_leaves_no_holes(noisy):
         replace(noisy, prompts=noisy.prompts + np.int16(1)), subsets=48, iterations=1, psf_mm=0
     )
     assert image[WATER > 0].min() > 0
+
+
+def test_momentum_brings_map_to_its_maximum_in_tens_of_iterations(tiny_scanner):
+    data = scan(3.0 * cylinder(tiny_scanner.image_grid(), 90), tiny_scanner, trues=1e6).measured.tof_summed()
+    reconstructor = Reconstructor(data, ReconstructionSettings(subsets=1), "cpu")
+    images = list(islice(reconstructor.estimates(data, 2e4), 300))
+    assert error(images[59].numpy(), images[-1].numpy()) < 2e-3

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from deeptof.cli import config
-from deeptof.cli.evaluate import _description, method_names
+from deeptof.cli.model_methods import _description, method_names
 from deeptof.cli.simulate import protocol_template
 from deeptof.core.errors import InputError
 from deeptof.core.validation import parse

@@ -73,6 +73,13 @@ def override(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     return data
 
 
+def merged(base: Any, changes: Any) -> Any:
+    """Nested `base` with the values of `changes`. Neither is altered."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
 def add_device_option(parser: argparse.ArgumentParser) -> None:
     text = "where to project: a GPU if there is one (the default); torch-cpu runs the GPU's code on the CPU"
     parser.add_argument("--device", choices=get_args(Device), default="auto", help=text)

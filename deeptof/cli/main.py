@@ -24,6 +24,7 @@ VERBS = {
     "train": "train a model (a Hydra application)",
     "reconstruct": "reconstruct a sinogram by OSEM or MAP",
     "evaluate": "score models on a manifest's test split",
+    "detectability": "measure how well lesions are found, with an observer study",
 }
 
 

@@ -62,14 +62,8 @@ def _spelled_out(scanner: Any) -> Any:
         case str():
             return config.load_scanner(scanner).model_dump()
         case {"choice": list(options), **shared}:
-            return {"choice": [_merged(_spelled_out(option), shared) for option in options]}
+            return {"choice": [config.merged(_spelled_out(option), shared) for option in options]}
     return scanner
-
-
-def _merged(base: Any, changes: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
 
 
 def run(args: argparse.Namespace) -> None:

@@ -23,8 +23,8 @@ from deeptof.physics.settings import Device
 PHANTOM_STREAM, COUNTS_STREAM = 1, 2
 
 
-def simulate_subject(subject: Subject, folder: Path, sinogram: bool, device: Device = "auto") -> None:
-    """Write the subject's files to `folder`, which appears only when they are all there."""
+def draw_phantoms(subject: Subject) -> tuple[Phantom, Phantom]:
+    """The subject on the reconstruction's grid, and on the grid that emits, which may be finer."""
     protocol = subject.protocol
     scanner = protocol.tof_scanner
     anatomy = read_image(subject.anatomy) if subject.anatomy else None
@@ -37,6 +37,14 @@ def simulate_subject(subject: Subject, folder: Path, sinogram: bool, device: Dev
     phantom = emitter = phantom_on(grid)
     if parts > 1:
         emitter = phantom_on(scanner.image_grid(grid.shape[0] * parts, grid.voxel_mm[0] / parts))
+    return phantom, emitter
+
+
+def simulate_subject(subject: Subject, folder: Path, sinogram: bool, device: Device = "auto") -> None:
+    """Write the subject's files to `folder`, which appears only when they are all there."""
+    protocol = subject.protocol
+    scanner = protocol.tof_scanner
+    phantom, emitter = draw_phantoms(subject)
     rng = np.random.default_rng([subject.seed, COUNTS_STREAM])
     scan = acquire(emitter.activity, emitter.attenuation, scanner, protocol.acquisition, rng, device)
 

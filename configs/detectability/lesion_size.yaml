@@ -1,0 +1,4 @@
+title: lesion size
+cases:
+  12 mm: {}
+  18 mm: {lesion: {diameter_mm: 18}}

@@ -1,0 +1,5 @@
+title: timing resolution
+cases:
+  130 ps: {tof_fwhm_ps: 130}
+  200 ps: {}
+  500 ps: {tof_fwhm_ps: 500}

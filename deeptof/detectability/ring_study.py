@@ -1,0 +1,105 @@
+"""The single-ring study: each case in closed form and, unless only that is wanted, by Monte Carlo."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from deeptof.core.errors import InputError
+from deeptof.core.progress import progress
+from deeptof.detectability import monte_carlo
+from deeptof.detectability.case import METHODS, Case, GivenObject
+from deeptof.detectability.folder import Arrays, StudyFolder, part_name
+from deeptof.detectability.ring_report import write_ring_report
+from deeptof.detectability.settings import CaseSettings
+from deeptof.physics.settings import Device
+
+HEADLINE = "snr_tof", "snr_non_tof", "snr_gain", "auc_tof", "auc_non_tof", "lroc_tof", "lroc_non_tof"
+SCANS_STREAM, OBSERVER_STREAM = 1, 2
+
+
+def run_ring_study(
+    folder: StudyFolder,
+    title: str,
+    cases: Mapping[str, CaseSettings],
+    *,
+    headline: str | None = None,
+    theory_only: bool = False,
+    seed: int = 0,
+    given: GivenObject | None = None,
+    device: Device = "auto",
+) -> dict[str, Any]:
+    """Write the report and return its results. `headline` is the case that it pictures; else the first."""
+    headline = headline or next(iter(cases))
+
+    def case(label: str) -> Case:
+        # Made anew for each use, so that only one case's sinograms are in memory.
+        return Case(cases[label], given, device)
+
+    def rng(label: str, stream: int) -> np.random.Generator:
+        return np.random.default_rng([seed, zlib.crc32(label.encode()), stream])
+
+    for label in cases:
+        try:
+            checked = case(label)
+            if not theory_only:
+                monte_carlo.search_sites(checked)
+        except InputError as error:
+            raise InputError(f"{label}: {error}" if len(cases) > 1 else error) from None
+
+    rows: dict[str, dict[str, Any]] = {
+        label: {"label": label, "closed_form": case(label).closed_form()}
+        for label in progress(cases, "Closed form", "case")
+    }
+    pictures: Arrays = {}
+    if not theory_only:
+        names = {label: _name(case(label), label, seed) for label in cases}
+        totals = {names[label]: settings.realisations for label, settings in cases.items()}
+        with progress(None, "Reconstructing", "realisation", sum(totals.values())) as bar:
+
+            def sample(label: str) -> Arrays:
+                return monte_carlo.sample(case(label), rng(label, SCANS_STREAM), bar.update)
+
+            jobs = {name: partial(sample, label) for label, name in names.items()}
+            folder.fill(jobs, lambda name: bar.update(totals[name]))
+        for label in progress(cases, "Scoring", "case"):
+            sampled = folder.read(names[label])
+            rows[label] |= _scored(case(label), sampled, rows[label], rng(label, OBSERVER_STREAM))
+            pictures = sampled if label == headline else pictures
+
+    top = rows[headline]
+    results = {
+        **{
+            key: top["closed_form"][key] if theory_only else top["monte_carlo"][key]["value"]
+            for key in HEADLINE
+        },
+        "source": "closed_form" if theory_only else "monte_carlo",
+        "study": "ring",
+        "title": title,
+        "headline": headline,
+        "seed": seed,
+        "object": "given" if given else "phantom",
+        "cases": [row | {"settings": cases[label].model_dump(mode="json")} for label, row in rows.items()],
+    }
+    folder.publish(results, partial(write_ring_report, case(headline), pictures))
+    return results
+
+
+def _name(case: Case, label: str, seed: int) -> str:
+    scoring = {"observer": {"internal_noise", "bootstrap"}}
+    maps = hashlib.sha256(case.object.activity.tobytes() + case.object.attenuation_per_mm.tobytes())
+    return part_name(case.settings.model_dump(mode="json", exclude=scoring), maps.hexdigest(), label, seed)
+
+
+def _scored(case: Case, sampled: Arrays, row: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+    intervals, curves = monte_carlo.score(case, sampled, rng)
+    return {
+        "monte_carlo": {name: asdict(interval) for name, interval in intervals.items()},
+        "closed_form_inside": {name: row["closed_form"][name] in intervals[name] for name in HEADLINE[:3]},
+        "iterations": {method: int(sampled[f"{method}_iterations"].max()) for method in METHODS},
+        "curves": {name: np.round(curve, 5).tolist() for name, curve in curves.items()},
+    }

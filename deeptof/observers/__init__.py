@@ -1,0 +1,1 @@
+"""Model observers: how well a lesion can be told from noise, by sampling and in closed form."""

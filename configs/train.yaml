@@ -41,6 +41,7 @@ data:
 loss:
   paired: 1.0
   paired_distance: l2         # or l1
+  paired_smoothing: false     # filter the error by (1, 2, 1) / 4 along each axis first
   peak: 0.0                   # the squared relative error of each hot lesion's maximum against tof
   adversarial: 0.0
   adversarial_distance: l2    # from the labels 0 and 1

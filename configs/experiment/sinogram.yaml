@@ -16,7 +16,8 @@ estimator:
   reverse_generator: {name: compact, width: 16, depth: 1, levels: 1}
   discriminator: {name: compact, width: 16}
   data: {batch_size: 4}
-  loss: {adversarial: 0.0, cycle: 0.0}
+  # Errors in the finest detail hardly reach the reconstructed image.
+  loss: {adversarial: 0.0, cycle: 0.0, paired_smoothing: true}
   optimiser: {name: muon, learning_rate: 5.0e-3, weight_decay: 0.1}
   trainer:
     max_epochs: 50

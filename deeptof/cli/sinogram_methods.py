@@ -24,7 +24,8 @@ from deeptof.physics.reconstruction import Reconstructor
 from deeptof.physics.settings import ReconstructionSettings
 from deeptof.physics.splitting import expected_bins, scanner_grid, share_counts
 
-LONG_TIMES = 2
+LONG_TIMES = 3
+"""Under the benchmark protocol, that splits better than twice or four times the iterations."""
 SAME_IMAGE_TOLERANCE = 0.01
 
 

@@ -30,7 +30,7 @@ def select_sinograms(manifest: Manifest, settings: DataSettings, bins: int) -> t
     scanners, problems = {}, []
     for row in rows:
         try:
-            scanners[sinogram_path(row)] = _checked_scanner(row, bins)
+            scanners[sinogram_path(row)] = read_description(sinogram_path(row)).scanner
         except InputError as error:
             problems.append(f"subject {row.subject}: {error}")
     report(manifest.path, problems)
@@ -45,10 +45,13 @@ def select_sinograms(manifest: Manifest, settings: DataSettings, bins: int) -> t
     def usable(row: Row) -> bool:
         return COLUMN in row.cells and _alike(scanner_of(row), first)
 
+    misfits = (_misfit(scanner_of(row), sinogram_path(row), bins) for row in filter(usable, rows))
+    if misfit := next(filter(None, misfits), None):
+        raise InputError(misfit)
     train, notes = list(filter(usable, offered)), []
     if len(train) < len(offered):
         notes.append(
-            f"{len(offered) - len(train)} train rows have no {first.name} sinogram and are left out."
+            f"{len(offered) - len(train)} train rows have no {first.name} TOF sinogram and are left out."
         )
     # A gated sinogram does not say how many bins its scanner has, but a simulation's record does.
     known = [scanner_of(row) for row in train]
@@ -59,17 +62,15 @@ def select_sinograms(manifest: Manifest, settings: DataSettings, bins: int) -> t
     return with_validation(manifest, train, usable, settings, notes), widest
 
 
-def _checked_scanner(row: Row, bins: int) -> Scanner:
-    path = sinogram_path(row)
-    scanner = read_description(path).scanner
+def _misfit(scanner: Scanner, path: Path, bins: int) -> str | None:
     if scanner.tof_bins == 1:
-        raise InputError(f"{path} has no TOF bins to learn from; list a TOF sinogram")
+        return f"{path} has no TOF bins to learn from; list TOF sinograms"
     if scanner.tof_bins < bins or (scanner.tof_bins - bins) % 2:
-        raise InputError(
+        return (
             f"sinogram.bins={bins} are not the middle of the {scanner.tof_bins} TOF bins of {path}; "
             f"set it to {scanner.tof_bins}, or to a number that drops as many on each side"
         )
-    return scanner
+    return None
 
 
 def _alike(one: Scanner, other: Scanner) -> bool:

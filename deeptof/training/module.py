@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from deeptof.models.filters import binomial
 from deeptof.training.optimisers import Budget, build_optimiser, rate_factor
 from deeptof.training.settings import Distance, LossSettings, OptimiserSettings
 
@@ -167,7 +168,10 @@ class CycleGan(LightningModule):
         for start, end in [DOMAINS, DOMAINS[::-1]][: 1 + with_gan]:
             made = self.generators[end](batch[start], contexts[start])
             if settings.paired:
-                error = distance(settings.paired_distance, (made - batch[end]) / batch["error_size"])
+                difference = (made - batch[end]) / batch["error_size"]
+                with torch.autocast(self.device.type, enabled=False):
+                    difference = binomial(difference) if settings.paired_smoothing else difference
+                error = distance(settings.paired_distance, difference)
                 losses[f"paired/{end}"] = (batch["weight"] * error).mean()
             if settings.peak and end == "target":
                 losses["peak/target"] = peak_error(made, batch["spot_reference"], batch["spots"])

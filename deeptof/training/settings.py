@@ -20,6 +20,7 @@ AnyArchitecture = Annotated[CompactSettings | ResNetSettings | PlaneSettings, Fi
 class LossSettings(Settings):
     paired: Weight
     paired_distance: Distance
+    paired_smoothing: bool
     peak: Weight
     adversarial: Weight
     adversarial_distance: Distance

@@ -76,7 +76,8 @@ trainer:
   log_every_steps: 25
   picture_max_suv: 12
 
-# The rest is for space=sinogram, where the settings above are those of each bin's networks.
+# The rest is for space=sinogram, where the settings above are those of each bin's networks. They train on whole
+# planes, so of `data` they use only holdout and batch_size; the other keys are the estimator's.
 sinogram:
   bins: 7                     # the central TOF bins that get a network each
   bin: null                   # train only this one (0 is the middle), or only the `estimator`

@@ -3,5 +3,6 @@
 defaults: [sinogram]
 generator: {width: 16, depth: 4}
 optimiser: {name: muon, learning_rate: 5.0e-3}
-trainer: {max_epochs: 5}
+trainer: {max_epochs: 1}
+sinogram: {max_studies: null}
 estimator: null

@@ -30,6 +30,8 @@ def model_methods(
     wanted = named or any("sinogram" in row.cells for row in rows)
     has_sinogram_model = any(card.space == "sinogram" for card in cards)
     sinograms = _sinogram_methods(rows, reconstruction) if wanted and has_sinogram_model else None
+    if reconstruction and not sinograms:
+        raise InputError("--reconstruction is for scoring a sinogram model on sinograms; leave it out")
     methods, controls = [], []
     for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
         if card.space == "sinogram" and not sinograms:

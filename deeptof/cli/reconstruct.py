@@ -42,6 +42,6 @@ def run(args: argparse.Namespace) -> None:
     ):
         last = estimate
     image = reconstructor.finish(last, data)
-    write_nifti(image, args.output, args.overwrite)
+    write_nifti(image, args.output, args.overwrite, data.synthetic)
     lacking = ", ".join(f"--{name}" for name in data.missing_corrections)
     print(f"Wrote {args.output}: {image.grid}" + (f". Not quantitative without {lacking}" if lacking else ""))

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from deeptof.core.errors import InputError
+from deeptof.core.progress import progress
 from deeptof.core.sinogram import Sinogram
 from deeptof.core.volume import Volume
-from deeptof.data.plan import read_protocol
+from deeptof.data.plan import SINOGRAM_FILE, read_protocol
 from deeptof.data.training_sinograms import COLUMN, sinogram_path
 from deeptof.evaluation.bins import BinErrors
 from deeptof.evaluation.methods import INPUT, SPLIT_BY_INPUT, SPLIT_BY_LONG, Method, read_column
@@ -44,27 +46,52 @@ class _Scan:
     def non_tof(self) -> Sinogram:
         return self.measured.tof_summed()
 
+    @property
+    def is_as_simulated(self) -> bool:
+        """Whether the row still has the files that its simulation wrote, and no other settings are given."""
+        draws, files = self.row.path("draws"), {INPUT: f"{INPUT}.nii.gz", COLUMN: SINOGRAM_FILE}
+        own = draws and all(self.row.path(column) == draws.with_name(name) for column, name in files.items())
+        return bool(own) and not self.given.model_fields_set
+
     @cached_property
     def reconstructor(self) -> Reconstructor:
         """That of the row's own images, or else a method would be blamed for the difference."""
-        image, protocol = read_column(self.row, INPUT), read_protocol(self.row)
-        if grid := scanner_grid(self.measured, image.grid):
-            settings = protocol.reconstruction if protocol else self.given
-            update = {"size": grid.shape[0], "voxel_mm": grid.voxel_mm[0]}
-            # A file's voxel size is rounded, so the simulation's own is better where it is known.
-            reconstructor = Reconstructor(
-                self.non_tof, settings if protocol else settings.model_copy(update=update)
-            )
-            if protocol or _same(reconstructor.reconstruct(self.non_tof), image):
-                return reconstructor
-        raise InputError(
+        protocol, grid = read_protocol(self.row), scanner_grid(self.measured, self._image.grid)
+        if grid is None:
+            raise self._foreign_images()
+        settings = protocol.reconstruction if protocol else self.given
+        changes = {"size": grid.shape[0], "voxel_mm": grid.voxel_mm[0]} | self.given.model_dump(
+            exclude_unset=True
+        )
+        return Reconstructor(self.non_tof, settings.model_copy(update=changes))
+
+    @cached_property
+    def _image(self) -> Volume:
+        return read_column(self.row, INPUT)
+
+    def reconstruct_non_tof(self, times: int) -> Volume:
+        """The image after `times` the row's iterations. On the way it must pass through the row's own."""
+        reconstructor, iterations = self.reconstructor, self.reconstructor.settings.iterations
+        estimates = islice(
+            reconstructor.iterate(self.non_tof), iterations - 1, times * iterations, iterations
+        )
+        images = [reconstructor.finish(estimate, self.non_tof) for estimate in estimates]
+        if not _same(images[0], self._image):
+            raise self._foreign_images()
+        return images[-1]
+
+    def _foreign_images(self) -> InputError:
+        return InputError(
             f"the images of subject {self.row.subject} are not what `deeptof reconstruct` gives for its "
             "sinogram; make both with it, and give its settings in --reconstruction"
         )
 
 
 def _same(made: Volume, given: Volume) -> bool:
-    difference = np.linalg.norm(made.array - given.oriented_like(made.grid).array)
+    given = given.oriented_like(made.grid)
+    if not given.grid.matches(made.grid):
+        return False
+    difference = np.linalg.norm(made.array - given.array)
     return bool(difference <= SAME_IMAGE_TOLERANCE * np.linalg.norm(made.array))
 
 
@@ -85,8 +112,14 @@ class SinogramMethods:
                 output_scanner(card, read_description(sinogram_path(row)).scanner.tof_summed())
             except InputError as error:
                 return f"cannot take the sinogram of subject {row.subject}: {error}"
+        return self._foreign_images
+
+    @cached_property
+    def _foreign_images(self) -> str | None:
+        doubtful = [row for row in self._rows if not _Scan(row, self._reconstruction).is_as_simulated]
         try:
-            _ = self._scan.reconstructor
+            for row in progress(doubtful, "Checking sinograms", "subject") if doubtful else ():
+                _Scan(row, self._reconstruction).reconstruct_non_tof(1)
         except InputError as error:
             return f"cannot be scored: {error}"
         return None
@@ -105,8 +138,7 @@ class SinogramMethods:
             return share_counts(scan.non_tof, expected_bins(scan.non_tof, scanner, image, blur_mm))
 
         def by_long(scan: _Scan, _: Volume) -> Sinogram:
-            iterations = LONG_TIMES * scan.reconstructor.settings.iterations
-            return split(scan, scan.reconstructor.reconstruct(scan.non_tof, iterations))
+            return split(scan, scan.reconstruct_non_tof(LONG_TIMES))
 
         text = "TOF reconstruction of the counts shared among bins by projecting the non-TOF image"
         return [

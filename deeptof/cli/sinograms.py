@@ -69,12 +69,16 @@ def describe_sinogram(path: Path, args: argparse.Namespace) -> dict[str, str]:
     """What the header says and, if the data are there, their sum."""
     if is_hdf5(path):
         description = read_description(path)
-        scanner, position = description.scanner, str(description.patient_position)
+        scanner, position, synthetic = (
+            description.scanner,
+            str(description.patient_position),
+            description.synthetic,
+        )
         facts = {"format": f"deeptof sinogram, version {FORMAT_VERSION}", "image unit": description.unit}
         values: NDArray | None = read_hdf5(path).prompts
     else:
         raw = _reader(args).open(path)
-        scanner, position = raw.scanner, raw.patient_position
+        scanner, position, synthetic = raw.scanner, raw.patient_position, raw.synthetic
         found = "" if raw.data.is_file() else ", missing"
         facts = {"format": "Interfile sinogram", "data file": f"{raw.data} ({raw.dtype.name}{found})"}
         values = None if found else raw.read()
@@ -91,6 +95,7 @@ def describe_sinogram(path: Path, args: argparse.Namespace) -> dict[str, str]:
         else "none",
         "arc-corrected": "yes" if scanner.arc_bin_mm else "no",
         "patient position": position,
+        **({"synthetic": "yes, made by deeptof predict"} if synthetic else {}),
     }
 
 

@@ -65,7 +65,7 @@ def settings_from(config: "DictConfig") -> "TrainSettings":
 
     plain: Any = OmegaConf.to_container(config, resolve=True)
     if isinstance(plain.get("estimator"), dict):
-        base = plain | {"space": "image", "estimator": None, "sinogram": plain["sinogram"] | {"bin": None}}
+        base = plain | {"space": "image", "estimator": None, "sinogram": {"bin": None, "max_studies": None}}
         plain["estimator"] = OmegaConf.to_container(OmegaConf.merge(base, plain["estimator"]))
     return parse(TrainSettings, plain, "training settings")
 
@@ -103,12 +103,12 @@ def _run_hydra(
         assert out
         job = HydraConfig.get()
         if job.mode == RunMode.MULTIRUN:
-            folder, gpu = out / str(job.sweep.subdir), 0
             if config.sinogram.bin is not None:
                 # The bins of one model share its folder, and on one machine each takes the next GPU.
                 _refuse_other_sweeps(flags.overrides)
-                folder, gpu = out, int(job.job.num)
-            return _train(config, manifest, folder, init, cache or out / SWEEP_CACHE, overwrite, gpu)
+                return _train(config, manifest, out, init, cache, overwrite, int(job.job.num))
+            folder = out / str(job.sweep.subdir)
+            return _train(config, manifest, folder, init, cache or out / SWEEP_CACHE, overwrite)
         try:
             return _train(config, manifest, out, init, cache, overwrite)
         except (InputError, OSError, OmegaConfBaseException) as error:
@@ -162,7 +162,7 @@ def _train(
     init: Path | None,
     cache: Path | None,
     overwrite: bool,
-    gpu: int = 0,
+    gpu: int | None = None,
 ) -> float | None:
     """Run one job. A sweeper that optimises, such as Optuna's, minimises what it returns."""
     settings = settings_from(config)

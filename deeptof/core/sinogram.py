@@ -59,6 +59,8 @@ class Sinogram:
     patient_position: str = "HFS"
     residual_efficiency: NDArray[np.float32] | None = None
     """[view, radial, plane]: what a measured normalisation adds to the two efficiencies."""
+    synthetic: bool = False
+    """Whether `deeptof predict` made its TOF bins."""
 
     @classmethod
     def uncorrected(cls, scanner: Scanner, prompts: NDArray) -> Self:

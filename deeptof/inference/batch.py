@@ -11,6 +11,7 @@ from deeptof.core.progress import progress
 from deeptof.inference.record import record_path
 from deeptof.io.manifest import Manifest, Row, is_file_column, read_manifest, relative_cell, write_manifest
 from deeptof.io.nifti import is_nifti
+from deeptof.io.sinogram import is_hdf5
 from deeptof.io.study import read_study
 
 RESULT_MANIFEST = "predictions.csv"
@@ -104,6 +105,10 @@ def predict_manifest(
 
 def _is_prediction(path: Path) -> bool:
     try:
+        if is_hdf5(path):
+            from deeptof.io.sinogram.hdf5 import read_description
+
+            return read_description(path).synthetic
         return read_study(path).labels.synthetic
     except InputError:
         return False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -105,7 +106,9 @@ def predict_sinogram(
     """
     card, splitting = model.card, model.card.splitting
     scanner = output_scanner(card, non_tof.scanner)
-    image = first_image(non_tof, card.scanner.image_grid(), splitting, device)
+    # A file's header may not tell the subsets that the estimator's training images had.
+    usual = replace(non_tof, scanner=non_tof.scanner.model_copy(update={"subsets": card.scanner.subsets}))
+    image = first_image(usual, card.scanner.image_grid(), splitting, device)
     if check_image:
         check_image(image)
     expected = expect(non_tof, scanner, image, model.estimator, splitting, device)

@@ -103,7 +103,7 @@ class SinogramPredictor:
     def _write(self, data: Sinogram, output: Path, overwrite: bool) -> None:
         if is_nifti(output):
             image = Reconstructor(data, self.reconstruction, self.device).reconstruct(data)
-            write_nifti(image, output, overwrite, synthetic=True)
+            write_nifti(image, output, overwrite, data.synthetic)
         else:
             write_sinogram(data, output, overwrite)
 

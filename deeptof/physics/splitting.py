@@ -51,20 +51,20 @@ def _shared_background(data: Sinogram, projector: Projector, image: NDArray) -> 
     scatter = scatter_background(projector, image, data.attenuation, 1)
     shape = scatter.samples / (float(scatter.samples.max()) or 1)
     # Each of the data's samples is matched to the model's through the first line that has it.
-    views, planes = (
-        theirs[_first_places(index, count)]
-        for theirs, index, count in (
-            (scatter.view_index, given.view_index, len(given.samples)),
-            (scatter.plane_index, given.plane_index, given.samples.shape[-1]),
-        )
-    )
+    first_views = _first_places(given.view_index, len(given.samples))
+    first_planes = _first_places(given.plane_index, given.samples.shape[-1])
+    views, planes = scatter.view_index[first_views], scatter.plane_index[first_planes]
     some = slice(None, None, max(len(views) // 8, 1))
     model, measured = shape.sum(axis=2)[views[some]][..., planes], given.samples[some, :, 0]
     # Dead lines have no background, and would pull the constant down.
     live = measured > 0
     terms = np.stack([model[live], np.ones(live.sum())], axis=1)
+    if data.residual_efficiency is not None:
+        # The samples still have this part of the efficiency in them.
+        terms *= data.residual_efficiency[first_views[some]][..., first_planes][live, None]
     scattered, flat = nnls(terms, measured[live])[0] if live.any() else (0, 1)
-    shares = shape * np.float32(scattered) + np.float32(flat / bins + 1e-20)
+    level = scattered + flat or 1
+    shares = shape * np.float32(scattered / level) + np.float32(flat / level / bins + 1e-20)
     shares /= shares.sum(axis=2, keepdims=True)
     samples = np.empty((len(views), shape.shape[1], bins, len(planes)), np.float32)
     for sample, view in enumerate(views):
@@ -143,7 +143,7 @@ def share_counts(
     if factors is None:
         factors, size = np.empty((1, 1, 0, 0), np.float32), max(data.prompts.shape[:2])
     _share(data.prompts, expected.prompts, factors, size, on_physics, conserve)
-    return expected
+    return replace(expected, synthetic=True)
 
 
 @njit(parallel=True, cache=True, error_model="numpy")

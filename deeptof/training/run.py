@@ -1,8 +1,8 @@
 """One training run, from a manifest to a model folder."""
 
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ def train(request: Request, settings: TrainSettings) -> Path:
     model, launched = RunFolder(request.out).model, launched_place()
     if request.init and request.init.resolve() == model.resolve():
         raise InputError(f"the run would replace {request.init}, which it starts from; choose another --out")
+    if request.gpu is not None and settings.trainer.devices == "auto":
+        settings = settings.model_copy(update={"trainer": settings.trainer.model_copy(update={"devices": 1})})
     if settings.space == "image":
         start = Start.read(request.init, load_model)
         settings = image.adopt(settings, start)
@@ -44,14 +46,27 @@ def train(request: Request, settings: TrainSettings) -> Path:
         whole = Start.read(request.init, load_sinogram_model)
         settings = sinogram.adopt(settings, whole)
         jobs = sinogram.sinogram_jobs(request, settings, whole)
-    # Each set of settings is checked against the hardware before any long work.
-    hardware = [choose_hardware(part, launched) for part in (settings, settings.estimator) if part]
-    place = launched or Place(local_rank=request.gpu)
-    with process_group(place, hardware[0]), closing(jobs):
+    hardware, place = choose_hardware(settings, launched), launched or Place(local_rank=request.gpu or 0)
+    if settings.estimator:
+        with _about(sinogram.ESTIMATOR):
+            choose_hardware(settings.estimator, launched)
+    with process_group(place, hardware), closing(jobs):
         # Only the first process holds folders and prepares data.
         while job := _on_first(place, lambda: next(jobs, None)):
-            _train_job(job, place, choose_hardware(job.task.settings, launched))
+            with _about(job.label):
+                _train_job(job, place, choose_hardware(job.task.settings, launched))
     return model
+
+
+@contextmanager
+def _about(label: str) -> Iterator[None]:
+    """Say so if a refusal names the estimator's settings."""
+    try:
+        yield
+    except InputError as error:
+        if label != sinogram.ESTIMATOR:
+            raise
+        raise InputError(f"for the estimator, whose keys start with `estimator.`: {error}") from None
 
 
 def _train_job(job: Job, place: Place, hardware: Hardware) -> None:

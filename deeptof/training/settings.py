@@ -108,8 +108,11 @@ class TrainSettings(Settings):
         foreign = "planes" if self.space == "image" else "compact"
         if foreign in (self.generator.name, self.reverse_generator.name):
             raise ValueError(f"the {foreign} generator is not for {self.space} space; choose an experiment")
-        if self.space == "image" and (self.estimator or self.sinogram.bin is not None):
-            raise ValueError("estimator and sinogram.bin need experiment=sinogram")
+        for_bins = self.estimator or self.sinogram.bin is not None or self.sinogram.splitting != Splitting()
+        if self.space == "image" and for_bins:
+            raise ValueError(
+                "estimator and sinogram are no settings of an image model; use experiment=sinogram"
+            )
         return self
 
     @model_validator(mode="after")

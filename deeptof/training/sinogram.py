@@ -38,6 +38,7 @@ from deeptof.training.task import (
 )
 from deeptof.training.validation import SELECTION_SCORE
 
+ESTIMATOR = "The activity's estimator"
 _TRAINING_PER_VALIDATION_STUDY = 4
 
 
@@ -62,30 +63,35 @@ def _estimator_start(start: Start[SinogramModel] | None) -> Start[Model] | None:
 
 def sinogram_jobs(request: Request, settings: TrainSettings, start: Start[SinogramModel] | None) -> Jobs:
     run, only = _Run(request, settings, start), settings.sinogram.bin
-    top = run.folder
-    # --overwrite for one bin redoes that bin alone, unless the folder holds another run.
-    redo_all = request.overwrite and only is None
+    top, overwrite = run.folder, request.overwrite
     with ExitStack() as held:
         held.enter_context(top.locked(wait=only is not None))
-        if top.check(run.identity, request.overwrite):
+        if overwrite and only is not None and top.holds_other(run.identity):
+            raise InputError(
+                f"{top.path} holds a run with other settings or data, and with sinogram.bin --overwrite "
+                "redoes only one part of the same run; choose another --out, or leave out sinogram.bin"
+            )
+        if top.check(run.identity, overwrite):
             say_finished(top)
             return
-        top.begin(run.identity, overwrite=False)
-        yield from run.estimator_job(redo_all or (request.overwrite and only == "estimator"))
-        numbers = [number for number in run.numbers if only in (None, number)]
-        numbers = [n for n in numbers if request.overwrite or not run.is_finished(n)]
+        yield from run.estimator_job(again=overwrite and only in (None, "estimator"))
+        numbers = [n for n in run.numbers if only in (None, n) and (overwrite or not run.is_finished(n))]
         tasks = run.bin_tasks(numbers)
-        if only is not None:
-            held.close()
+        run.claim()
         for number, (task, selection) in zip(numbers, tasks, strict=True):
             folder, identity = run.bin_folder(number), run.bin_identity(number)
             with folder.locked():
-                overwrite = request.overwrite or folder.holds_other(identity)
-                if not folder.check(identity, overwrite):
-                    job = Job(task, folder, f"TOF bin {bin_name(number)}", selection)
-                    yield from folder_job(job, identity, overwrite)
-        if only is not None:
-            held.enter_context(top.locked(wait=True))
+                replaces = overwrite or folder.holds_other(identity)
+                folder.check(identity, replaces)
+                for job in folder_job(
+                    Job(task, folder, f"TOF bin {bin_name(number)}", selection), identity, replaces
+                ):
+                    # The bin is marked unfinished by now, so no other job will join the parts too early.
+                    if only is not None:
+                        held.close()
+                    yield job
+            if only is not None:
+                held.enter_context(top.locked(wait=True))
         run.join()
 
 
@@ -116,6 +122,10 @@ class _Run:
         if settings.estimator and not self.folder.holds_other({}):
             self._estimator_folder.check(self._estimator_identity(), request.overwrite)
 
+    def claim(self) -> None:
+        """Make the folder this run's, once its data have been read. A model from before is out of date."""
+        self.folder.begin(self.identity, overwrite=True)
+
     def _estimator_identity(self) -> dict[str, Any]:
         shared = ("the data's hash", "--init", "sinogram.iterations", "sinogram.psf_mm", "sinogram.blur_mm")
         return {key: value for key, value in self.identity.items() if key.startswith(("estimator.", *shared))}
@@ -131,7 +141,8 @@ class _Run:
         settings = settings.model_copy(update={"data": settings.data.model_copy(update={"target": "tof"})})
         start, cache = _estimator_start(self.start), self._preparation.cache
         task = image.prepare_task(settings, selection, digest_rows(selection), start, cache)
-        yield from folder_job(Job(task, folder, "The activity's estimator", selection), identity, overwrite)
+        self.claim()
+        yield from folder_job(Job(task, folder, ESTIMATOR, selection), identity, overwrite)
 
     def _estimator(self) -> tuple[Model | None, str]:
         """The trained estimator, and the digest of its weights."""
@@ -166,6 +177,7 @@ class _Run:
             self._preparation.planes(rows[index], self._digests[index], estimator, digest)
             for index in progress(train + val, "Preparing planes", "study")
         ]
+        used = replace(whole, train=tuple(rows[i] for i in train), val=tuple(rows[i] for i in val))
         by_cohort = settings.normalisation.scale == "cohort_max"
         inherited = self.start and self.start.model.card.cohort_max_counts
         card = SinogramCard(
@@ -176,12 +188,11 @@ class _Run:
             if by_cohort
             else None,
             estimator=estimator.card if estimator else None,
-            provenance=new_provenance(settings, whole, self.start),
+            provenance=new_provenance(settings, whole if estimator else used, self.start),
         )
         # A patch is a whole plane, and its size decides which precision is safe.
         data = settings.data.model_copy(update={"patch": (*studies[0].shape[:2], 1)})
         settings = settings.model_copy(update={"data": data})
-        used = replace(whole, train=tuple(rows[i] for i in train), val=tuple(rows[i] for i in val))
         return [
             (
                 BinTask(settings, card, number, studies[: len(train)], studies[len(train) :], self.start),
@@ -200,14 +211,17 @@ class _Run:
         card, (estimator, _) = next(iter(cards.values())), self._estimator()
         outcomes = {f"bin{name}": part.provenance for name, part in cards.items()}
         outcomes |= {"estimator": estimator.card.provenance} if estimator else {}
+        ratios = {
+            f"{name}/{SELECTION_SCORE}": part.validation[SELECTION_SCORE]
+            for name, part in outcomes.items()
+            if part.validation
+        }
         totals = {
             "steps": sum(part.steps for part in outcomes.values()),
             "training_seconds": round(sum(part.training_seconds for part in outcomes.values()), 1),
-            "validation": {
-                f"{name}/{score}": part.validation[score]
-                for name, part in outcomes.items()
-                for score in part.validation.keys() & {SELECTION_SCORE}
-            },
+            "validation": {SELECTION_SCORE: float(np.mean(list(ratios.values()))), **ratios}
+            if ratios
+            else {},
         }
         model = store.new_sinogram_model(
             card.model_copy(update={"provenance": card.provenance.model_copy(update=totals)})

@@ -104,6 +104,12 @@ def _read_counts(row: Row) -> Sinogram:
     data = read_hdf5(sinogram_path(row))
     if not data.prompts.any():
         raise InputError(f"{sinogram_path(row)} holds no counts; list measured prompts, not a template")
+    if data.synthetic:
+        raise InputError(f"{sinogram_path(row)} is a prediction by deeptof; list measured TOF sinograms")
+    if "attenuation" in data.missing_corrections:
+        raise InputError(
+            f"{sinogram_path(row)} has no attenuation; add it with `deeptof convert --attenuation`"
+        )
     return data
 
 

@@ -35,8 +35,8 @@ class Request:
     init: Path | None = None
     cache: Path | None = None
     overwrite: bool = False
-    gpu: int = 0
-    """Which GPU a run of one process takes, counted round the machine's."""
+    gpu: int | None = None
+    """For one of several jobs side by side: which GPU it takes, counted round the machine's."""
 
 
 @dataclass(frozen=True)

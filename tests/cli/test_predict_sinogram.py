@@ -117,7 +117,15 @@ def test_each_network_changes_its_own_bin(source, tiny_scanner):
 def test_every_route_gives_one_image(source, model, tmp_path):
     def image(verb, path, *options):
         deeptof_runs(
-            verb, path, tmp_path / "x.nii", "--overwrite", "iterations=2", "size=32", "voxel_mm=8", *options
+            verb,
+            path,
+            tmp_path / "x.nii",
+            "--overwrite",
+            "iterations=2",
+            "subsets=4",
+            "size=32",
+            "voxel_mm=8",
+            *options,
         )
         return read_nifti(tmp_path / "x.nii").array
 
@@ -131,9 +139,11 @@ def test_every_route_gives_one_image(source, model, tmp_path):
         distance(image("reconstruct", tmp_path / "stir.hs", *corrections(tmp_path / "stir.hs")), direct)
         < 1e-4
     )
+    assert deeptof.read_study(tmp_path / "x.nii").labels.synthetic
+    assert read_hdf5(tmp_path / "own.h5").synthetic
     deeptof_runs("convert", source, tmp_path / "in.hs", "--sum-tof")
     options = corrections(tmp_path / "in.hs")
-    assert distance(image("predict", tmp_path / "in.hs", "--model", model, *options), direct) < 1e-3
+    assert distance(image("predict", tmp_path / "in.hs", "--model", model, *options), direct) < 1e-4
     deeptof_runs("convert", tmp_path / "in.hs", tmp_path / "joined.h5", *options)
     assert distance(image("predict", tmp_path / "joined.h5", "--model", model), direct) < 1e-3
     made = deeptof.predict_sinogram(
@@ -248,7 +258,7 @@ def test_evaluate_scores_both_spaces_with_splits_and_bins(
 @pytest.mark.usefixtures("without_figures")
 def test_evaluate_needs_the_sinograms_own_reconstruction(sinogram_cohort, model, tmp_path, refusal):
     def longer(_, cells):
-        return {key: cells[key] for key in ("tof", "mask", "regions", "sinogram")} | {
+        return {key: cells[key] for key in ("tof", "mask", "regions", "sinogram", "draws")} | {
             "non_tof": cells["non_tof_long"]
         }
 

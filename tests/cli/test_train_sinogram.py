@@ -20,6 +20,7 @@ from deeptof.physics.splitting import pooled_counts
 from deeptof.training.folder import RunFolder
 from deeptof.training.module import CycleGan
 from tests.training.synthetic import TINY_ESTIMATOR, TINY_SINOGRAM
+from tests.training.test_run import interrupt
 
 SETTINGS = [*TINY_ESTIMATOR, *TINY_SINOGRAM]
 PARTS = ("estimator", "bin-1", "bin0", "bin+1")
@@ -105,7 +106,7 @@ def test_a_multirun_over_bins_gives_the_same_model(sinogram_cohort, unbroken, tm
     sweep = ["--multirun", "sinogram.bin=range(-1,1)", f"hydra/launcher={launcher}"]
     train_model(sinogram_cohort, tmp_path, [*SETTINGS, *sweep])
     torch.testing.assert_close(weights(tmp_path), weights(unbroken), rtol=0, atol=1e-3)
-    assert not {"0", "1", "sweep-cache"} & {path.name for path in tmp_path.iterdir()}
+    assert not {"0", "1", "cache", "sweep-cache"} & {path.name for path in tmp_path.iterdir()}
 
 
 def test_a_multirun_over_bins_sweeps_nothing_else(sinogram_cohort, tmp_path):
@@ -118,10 +119,30 @@ def test_overwrite_for_one_bin_redoes_that_bin_alone(sinogram_cohort, unbroken, 
     before = written(out)
     with pytest.raises(InputError, match="seed was 0, is 1"):
         train_model(sinogram_cohort, out, [*SETTINGS, "seed=1"], cache=cache)
+    with pytest.raises(InputError, match="only one part of the same run"):
+        train_model(sinogram_cohort, out, [*SETTINGS, "seed=1", "sinogram.bin=0"], overwrite=True)
     train_model(sinogram_cohort, out, [*SETTINGS, "sinogram.bin=0"], cache=cache, overwrite=True)
     assert [part for part, time in written(out).items() if time != before[part]] == ["bin0"]
     with RunFolder(out).locked(), pytest.raises(InputError, match="another run is training"):
         train_model(sinogram_cohort, out, SETTINGS, cache=cache, overwrite=True)
+
+
+def test_an_earlier_model_does_not_outlive_the_run_that_replaces_it(
+    sinogram_cohort, unbroken, cache, tmp_path, monkeypatch
+):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    monkeypatch.setattr(CycleGan, "losses", lambda *_: interrupt(None))
+    with pytest.raises(KeyboardInterrupt):
+        train_model(sinogram_cohort, out, [*SETTINGS, "seed=1"], cache=cache, overwrite=True)
+    assert not list((out / "model").iterdir())
+    monkeypatch.undo()
+    model = load_sinogram_model(train_model(sinogram_cohort, out, [*SETTINGS, "seed=1"], cache=cache))
+    assert not any(
+        torch.equal(value, weights(unbroken)[key])
+        for key, value in weights(out).items()
+        if "stem.weight" in key
+    )
+    assert 0 < model.card.provenance.validation["rmse_ratio"] < 2
 
 
 def test_fine_tuning_starts_from_every_part(sinogram_cohort, unbroken, cache, tmp_path):
@@ -176,6 +197,8 @@ def test_the_papers_experiment_has_its_settings_and_takes_steps(sinogram_cohort,
         ("loss.peak=1", "loss.peak=0"),
         ("space=image", "not for image space"),
         ("+estimator.trainer.gpus=2", "gpus"),
+        ("+estimator.sinogram.pool=2", "no settings of an image model"),
+        ("+estimator.trainer.devices=3", "keys start with `estimator.`: data.batch_size=4"),
     ],
 )
 def test_a_mistake_gives_one_line_and_writes_nothing(sinogram_cohort, tmp_path, capsys, mistake, named):
@@ -187,11 +210,20 @@ def test_a_mistake_gives_one_line_and_writes_nothing(sinogram_cohort, tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
-def test_a_manifest_without_tof_sinograms_is_refused(sinogram_cohort, tmp_path):
-    write_hdf5(measured(sinogram_cohort).tof_summed(), tmp_path / "summed.h5")
+def test_a_manifest_without_measured_tof_sinograms_is_refused(sinogram_cohort, tmp_path):
+    data = measured(sinogram_cohort)
+    write_hdf5(data.tof_summed(), tmp_path / "summed.h5")
+    write_hdf5(replace(data, synthetic=True), tmp_path / "synthetic.h5")
+    write_hdf5(replace(data, attenuation=np.ones_like(data.attenuation)), tmp_path / "bare.h5")
+
+    def listing(name):
+        return lambda row, cells: cells | ({"sinogram": name} if row.split == "train" else {})
+
     for name, change, cause in (
         ("none", lambda _, cells: {"tof": cells["tof"]}, "no train row with a sinogram"),
-        ("summed", lambda row, cells: cells | {"sinogram": "summed.h5"}, "no TOF bins to learn from"),
+        ("summed", listing("summed.h5"), "no TOF bins to learn from"),
+        ("synthetic", listing("synthetic.h5"), "is a prediction"),
+        ("bare", listing("bare.h5"), "has no attenuation"),
     ):
         with pytest.raises(InputError, match=cause):
             train_model(edited(sinogram_cohort, tmp_path / f"{name}.csv", change), tmp_path / "run", SETTINGS)

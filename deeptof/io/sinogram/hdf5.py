@@ -31,6 +31,7 @@ class Description(Settings):
     calibration: float = Field(gt=0)
     unit: str
     patient_position: Literal["HFS", "HFP", "FFS", "FFP"]
+    synthetic: bool = False
 
 
 def write_hdf5(sinogram: Sinogram, path: Path, overwrite: bool = False) -> None:

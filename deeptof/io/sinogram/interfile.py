@@ -42,7 +42,11 @@ class InterfileReader:
         raw = self.open(path)
         prompts = raw.read()
         check_not_negative(prompts, raw.data, "prompts")
-        sinogram = replace(Sinogram.uncorrected(raw.scanner, prompts), patient_position=raw.patient_position)
+        sinogram = replace(
+            Sinogram.uncorrected(raw.scanner, prompts),
+            patient_position=raw.patient_position,
+            synthetic=raw.synthetic,
+        )
         if not _is_siemens(Header(raw.header)):
             return sinogram
         # A scanner's raw bins each sum several pairs of crystals; a projection by STIR does not.
@@ -100,13 +104,15 @@ def write_interfile(sinogram: Sinogram, path: Path, overwrite: bool = False) -> 
         check_free(header.with_suffix(".s"), overwrite)
     with ExitStack() as stack:
         for name, header in headers.items():
-            drafts = [
+            text, data = (
                 stack.enter_context(staged(each, overwrite)) for each in (header, header.with_suffix(".s"))
-            ]
+            )
             scanner = (
                 sinogram.scanner if name in ("prompts", "background") else sinogram.scanner.with_timing(None)
             )
-            write_stir(_values(sinogram, name), scanner, sinogram.patient_position, *drafts)
+            write_stir(
+                _values(sinogram, name), scanner, sinogram.patient_position, text, data, sinogram.synthetic
+            )
 
 
 def _values(sinogram: Sinogram, name: str) -> NDArray | Blocks:

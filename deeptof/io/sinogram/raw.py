@@ -36,6 +36,7 @@ class RawSinogram:
     scale: float = 1.0
     patient_position: str = "HFS"
     delayeds_offset_bytes: int | None = None
+    synthetic: bool = False
 
     @property
     def size_bytes(self) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from deeptof import __version__
 from deeptof.core.scanner import Scanner
+from deeptof.core.study import SYNTHETIC_MARK
 from deeptof.core.validation import parse
 from deeptof.io.sinogram.header import Header
 from deeptof.io.sinogram.raw import Blocks, RawSinogram
@@ -24,6 +25,7 @@ _TOF_FWHM_KEYS = ("TOF timing resolution (ps)", "Timing resolution (ps)")
 _WINDOW_KEY = "; deeptof summed TOF window (ps)"
 """STIR has no key for the gate of TOF-summed data, and takes this line for a comment."""
 _MARK_KEY = "; written by deeptof"
+_SYNTHETIC_KEY = "; deeptof result"
 
 
 def open_stir(header: Header, known: Sequence[Scanner]) -> RawSinogram:
@@ -73,6 +75,7 @@ def open_stir(header: Header, known: Sequence[Scanner]) -> RawSinogram:
         header.integer("data offset in bytes [1]", "data offset in bytes", default=0),
         header.number("image scaling factor [1]", default=1.0),
         _patient_position(header),
+        synthetic=header.has(_SYNTHETIC_KEY),
     )
 
 
@@ -152,15 +155,22 @@ def _ascending(scanner: Scanner) -> list[int]:
 
 
 def write_stir(
-    values: NDArray | Blocks, scanner: Scanner, patient_position: str, path: Path, data: Path
+    values: NDArray | Blocks,
+    scanner: Scanner,
+    patient_position: str,
+    path: Path,
+    data: Path,
+    synthetic: bool = False,
 ) -> None:
     """Write [view, radial, TOF bin, plane] as float32 to `data`, and its header to `path`."""
     tof_order = list(range(scanner.tof_bins))
     RawSinogram(path, data, scanner, np.dtype("<f4"), _ascending(scanner), tof_order, True).write(values)
-    path.write_text(stir_header(scanner, data.name, patient_position), encoding="utf-8")
+    path.write_text(stir_header(scanner, data.name, patient_position, synthetic), encoding="utf-8")
 
 
-def stir_header(scanner: Scanner, data_name: str, patient_position: str = "HFS") -> str:
+def stir_header(
+    scanner: Scanner, data_name: str, patient_position: str = "HFS", synthetic: bool = False
+) -> str:
     segments, timing = [scanner.segments[index] for index in _ascending(scanner)], scanner.timing
 
     def listed(items: list[int]) -> str:
@@ -183,6 +193,7 @@ def stir_header(scanner: Scanner, data_name: str, patient_position: str = "HFS")
     keys: dict[str, object] = {
         "!INTERFILE": "",
         _MARK_KEY: __version__,
+        **({_SYNTHETIC_KEY: SYNTHETIC_MARK} if synthetic else {}),
         "!imaging modality": "PT",
         "name of data file": data_name,
         "originating system": "unknown",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from deeptof.detectability.settings import CaseSettings
 
 GROUP = "detectability"
+BASE, OWN = "base case", "your settings"
 MAX_CASES = 500
 SHAPE_KEYS = "object.shape", "object.width_mm", "object.height_mm"
 RING_OPTIONS = "theory_only", "activity", "attenuation"
@@ -98,7 +99,9 @@ def ring_cases(
         return settings
 
     shared = copy.deepcopy({key: value for key, value in study.items() if key not in ("title", "kind")})
-    changes = shared.pop("cases", None) or {"your settings" if overrides or scanner else "base case": {}}
+    # The label seeds the scans, so another way of scoring the base case keeps it.
+    altered = shared or scanner or any(not text.startswith("observer.") for text in overrides)
+    changes = shared.pop("cases", None) or {OWN if altered else BASE: {}}
     if not isinstance(changes, dict) or not all(isinstance(each or {}, dict) for each in changes.values()):
         raise InputError(f"{source}: write each of the cases as `label: {{key: value}}`")
     if len(changes) > MAX_CASES:
@@ -155,7 +158,9 @@ def _run_ring(args: argparse.Namespace, title: str, study: dict[str, Any], overr
         given = GivenObject(
             read_image(args.activity), args.attenuation and read_attenuation(args.attenuation)
         )
-    if args.study == "base" and (overrides or args.scanner or given):
+    if given and list(cases) == [BASE]:
+        cases, headline = {OWN: cases[BASE]}, OWN
+    if args.study == "base" and headline == OWN:
         title = "a single ring"
     results = run_ring_study(
         folder,

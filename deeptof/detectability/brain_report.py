@@ -14,6 +14,7 @@ from deeptof.evaluation.drawing import canvas, short
 from deeptof.evaluation.methods import INPUT, REFERENCE
 
 LESIONS = {"hot": "hot lesions", "cold": "cold defects"}
+ROUNDING = 1e-4
 INFORMATIVE_AUC = 0.55, 0.98
 METHOD = (
     "Each subject is scanned three times with fresh noise: without lesions, with a faint one at every site, "
@@ -44,14 +45,14 @@ def tables(results: Record) -> list[Table]:
         "Method",
         "AUC",
         "AUC less non-TOF's",
-        "Less filtered non-TOF's",
         "SNR over non-TOF's",
-        "Usual filter",
+        "Over filtered non-TOF's",
+        "Filter",
     ]
-    forms = {"auc": ".3f", "auc_change": "+.3f", f"auc_change{FILTERED}": "+.3f", "snr_gain": ".2f"}
+    forms = {"auc": ".3f", "auc_change": "+.3f", "snr_gain": ".2f", f"snr_gain{FILTERED}": ".2f"}
 
     def cells(name: str, row: Record) -> list[str]:
-        own = {INPUT: ("auc_change", "snr_gain"), INPUT + FILTERED: (f"auc_change{FILTERED}",)}.get(name, ())
+        own = {INPUT: ("auc_change", "snr_gain"), INPUT + FILTERED: (f"snr_gain{FILTERED}",)}.get(name, ())
         shown = [
             interval(row[key], form) if key in row and key not in own else "" for key, form in forms.items()
         ]
@@ -72,23 +73,22 @@ def findings(results: Record) -> list[str]:
         f"{results['subjects']} subjects from {results['heads']} heads, with the best filter for each method."
     ]
     for method in (*results["models"], REFERENCE):
-        changes = {
-            _title(task): task["methods"][method + FILTERED][f"auc_change{FILTERED}"] for task in tasks
-        }
+        # The SNR uses each score's size, and so parts two methods sooner than the AUC does.
+        gains = {_title(task): task["methods"][method + FILTERED][f"snr_gain{FILTERED}"] for task in tasks}
         verdicts = {
-            "higher": [title for title, change in changes.items() if change["low"] > 0],
-            "lower": [title for title, change in changes.items() if change["high"] < 0],
+            "higher": [title for title, gain in gains.items() if gain["low"] > 1 + ROUNDING],
+            "lower": [title for title, gain in gains.items() if gain["high"] < 1 - ROUNDING],
         }
         clear = [
             f"{word} than non-TOF's for {' and for '.join(titles)}"
             for word, titles in verdicts.items()
             if titles
         ]
-        unclear = len(changes) - sum(map(len, verdicts.values()))
+        unclear = len(gains) - sum(map(len, verdicts.values()))
         clear += [f"not shown to differ from non-TOF's in {unclear} of the {len(tasks)} tasks"] * bool(
             unclear
         )
-        lines.append(f"The AUC of {method} is {'; '.join(clear)}.")
+        lines.append(f"The observer's SNR on {method} is {'; '.join(clear)}.")
     for task in tasks:
         rows = task["methods"]
         if not INFORMATIVE_AUC[0] <= rows[INPUT]["auc"]["value"] <= INFORMATIVE_AUC[1]:

@@ -110,11 +110,16 @@ def score(
         noise = rng.normal(0, settings.internal_noise * case.level, sampled[method].shape)
         observers[method] = hotelling.Observer(sampled[method] + noise, pairs, one_signal=True)
 
+    def searched(
+        observer: hotelling.Observer, scores: NDArray, weights: NDArray | None
+    ) -> tuple[NDArray, NDArray]:
+        return roc.searched(*(observer.scores(weights, raw=True)[0] if settings.raw_search else scores))
+
     def measure(weights: NDArray) -> dict[str, float]:
         values = {}
         for method, observer in observers.items():
-            (absent, present), _ = observer.scores(weights)
-            best, found = roc.searched(absent, present)
+            absent, present = scores = observer.scores(weights)[0]
+            best, found = searched(observer, scores, weights)
             values[f"snr_{method}"] = hotelling.snr(absent[:, 0], present[:, 0], weights)
             values[f"auc_{method}"] = roc.area(absent[:, 0], present[:, 0], weights)
             values[f"lroc_{method}"] = roc.area(best, found, weights)
@@ -123,8 +128,8 @@ def score(
 
     curves = {}
     for method, observer in observers.items():
-        (absent, present), _ = observer.scores()
+        absent, present = scores = observer.scores()[0]
         curves[f"roc_{method}"] = roc.curve(absent[:, 0], present[:, 0])
-        curves[f"lroc_{method}"] = roc.curve(*roc.searched(absent, present))
+        curves[f"lroc_{method}"] = roc.curve(*searched(observer, scores, None))
     intervals = hotelling.bootstrap(measure, pairs, settings.bootstrap, rng)
     return {name: each if "snr" in name else each.as_share() for name, each in intervals.items()}, curves

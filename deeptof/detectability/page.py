@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ class Table:
 
     def __str__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
-        lines = ("  ".join(starmap(str.ljust, zip(row, widths, strict=True))).rstrip() for row in self.rows)
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in self.rows)
         return "\n".join([self.caption, *lines])
 
 

@@ -30,7 +30,7 @@ METHOD = (
     "study follows “Detection Performance Analysis for Time-of-Flight PET”.",
     "The closed form linearises MAP about the mean data and solves for the channels. The Fourier gain is the "
     "paper's short cut, which also treats the system as locally stationary. The closed-form LROC area takes "
-    "the sites as independent.",
+    "the sites as independent and alike.",
     "By Monte Carlo, each image is scored by an observer that was trained on other images (ten folds). The "
     "95 % intervals come from resampling the realisations and training again. For the LROC curve the "
     "observer names its most suspicious site, and a detection counts only at the lesion's.",

@@ -90,7 +90,7 @@ def run_ring_study(
 
 
 def _name(case: Case, label: str, seed: int) -> str:
-    scoring = {"observer": {"internal_noise", "bootstrap"}}
+    scoring = {"observer": {"internal_noise", "raw_search", "bootstrap"}}
     maps = hashlib.sha256(case.object.activity.tobytes() + case.object.attenuation_per_mm.tobytes())
     return part_name(case.settings.model_dump(mode="json", exclude=scoring), maps.hexdigest(), label, seed)
 

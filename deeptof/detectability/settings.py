@@ -58,6 +58,9 @@ class ObserverSettings(Settings):
         default=0.0136, ge=0, le=10, description="each channel's SD, over the activity"
     )
     sites: int = Field(default=23, ge=1, le=200)
+    raw_search: bool = Field(
+        default=False, description="compare the sites' scores unscaled, as the paper does"
+    )
     bootstrap: Samples = 1000
 
 

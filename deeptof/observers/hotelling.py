@@ -46,13 +46,15 @@ class Observer:
         if known_background:
             # What is left is the lesion and the noise. Only a pair's difference in score then has meaning.
             outputs = outputs - outputs.mean(axis=0)
-        self._outputs = outputs - outputs.mean(axis=(0, 1))
+        self._centre = outputs.mean(axis=(0, 1))
+        self._outputs = outputs - self._centre
         self._products = np.einsum("cpvi,cpvj->pvij", self._outputs, self._outputs) / 2
 
-    def scores(self, weights: NDArray | None = None) -> tuple[NDArray, NDArray]:
+    def scores(self, weights: NDArray | None = None, raw: bool = False) -> tuple[NDArray, NDArray]:
         """Scores as [absent or present, pair, variant], and each pair's best variant in its training folds.
 
         `weights` tell how often each pair is in a bootstrap sample. Its copies all stay in one fold.
+        `raw` scores are the template's product with the outputs, on a scale that differs between variants.
         """
         shares = self._training * (1.0 if weights is None else weights)
         shares /= shares.sum(axis=1, keepdims=True)
@@ -65,9 +67,11 @@ class Observer:
         ridge = 1e-12 * np.trace(covariance, axis1=2, axis2=3)[..., None, None] * np.eye(signal.shape[-1])
         template = np.linalg.solve(covariance + ridge, signal[..., None])[..., 0]
         snr = np.sqrt((template * signal).sum(axis=-1))
-        template /= snr[..., None]
+        origin = -self._centre if raw else means[0]
+        if not raw:
+            template /= snr[..., None]
         scores = np.einsum("cpvi,pvi->cpv", self._outputs, template[self._fold])
-        return scores - (means[0] * template).sum(axis=-1)[self._fold], snr.argmax(axis=1)[self._fold]
+        return scores - (origin * template).sum(axis=-1)[self._fold], snr.argmax(axis=1)[self._fold]
 
 
 def snr(absent: NDArray, present: NDArray, weights: NDArray) -> float:

@@ -82,6 +82,7 @@ def test_scoring_finds_a_known_gain_and_none_in_a_scaled_copy():
     assert rows["non_tof"]["auc"]["value"] == pytest.approx(auc_of_snr(1), abs=0.02)
     assert rows["tof"]["snr_gain"]["low"] < 2**0.5 < rows["tof"]["snr_gain"]["high"]
     assert rows["image"]["auc_change"] == {"value": 0, "low": 0, "high": 0}
+    assert rows["image"]["snr_gain"] == pytest.approx({"value": 1, "low": 1, "high": 1})
     assert unknown["methods"]["non_tof"]["snr"]["value"] == pytest.approx(5 / 26**0.5, abs=0.06)
     assert unknown["methods"]["tof"]["snr_gain"]["value"] < 1.03
 

@@ -7,6 +7,7 @@ from scipy.spatial.distance import pdist
 from deeptof.core.errors import InputError
 from deeptof.detectability import monte_carlo
 from deeptof.detectability.case import METHODS
+from deeptof.physics.devices import make_projector
 from deeptof.physics.listmode import Events, events_back_ratio
 from tests.detectability.small import case
 from tests.detectability.test_closed_form import dense, laplacian
@@ -137,3 +138,12 @@ def test_the_sites_are_apart_and_inside_the_object():
     assert sites[0].tolist() == [30, 0]
     assert pdist(sites).min() >= 32 - 1e-6
     assert np.hypot(*(sites / [135 - 16, 100 - 16]).T).max() < 1
+
+
+def test_tracing_only_the_fields_hull_loses_nothing():
+    small = case("object.width_mm=200", "object.height_mm=60")
+    near = small.plane.projector(small.scanner)
+    whole = make_projector(near.scanner, near.grid, 6, None, "cpu")
+    image = torch.from_numpy(small.plane.field[..., None]).float()
+    assert near.walks.steps.sum() < 0.6 * whole.walks.steps.sum()
+    assert error(near.forward(image, range(48)).numpy(), whole.forward(image, range(48)).numpy()) < 1e-6

@@ -30,6 +30,12 @@ def test_the_observer_reaches_the_known_snr_of_a_gaussian_problem():
     assert roc.area(*roc.searched(absent, present)) == pytest.approx(roc.gaussian_area(SNR, 5), abs=0.007)
 
 
+def test_raw_scores_are_the_templates_product_with_the_outputs():
+    outputs = gaussian(40_000, np.random.default_rng(0))
+    scores, _ = hotelling.Observer(outputs, np.arange(40_000)).scores(raw=True)
+    assert scores == pytest.approx(outputs @ np.linalg.solve(COVARIANCE, SIGNAL), abs=0.7)
+
+
 def test_a_known_background_is_discounted():
     rng, pairs = np.random.default_rng(0), 20_000
     outputs = gaussian(pairs, rng) + rng.normal(0, 50, (pairs, 1, 3))

@@ -151,6 +151,12 @@ def test_each_named_study_keeps_the_one_internal_noise(name):
     assert Case(cases[headline]).lesion.any()
 
 
+def test_an_empty_study_file_is_not_taken_for_the_base_case(tmp_path, capsys):
+    (tmp_path / "study.yaml").touch()
+    assert run(["detectability", str(tmp_path / "out"), "--study", str(tmp_path / "study.yaml")]) == 2
+    assert "is empty" in capsys.readouterr().err
+
+
 def test_a_part_is_named_by_what_decides_its_images():
     def name(*overrides, seed=0):
         return ring_study._name(case(*overrides), "case", seed)

@@ -144,6 +144,7 @@ def test_tracing_only_the_fields_hull_loses_nothing():
     small = case("object.width_mm=200", "object.height_mm=60")
     near = small.plane.projector(small.scanner)
     whole = make_projector(near.scanner, near.grid, 6, None, "cpu")
+    whole.taps = near.taps
     image = torch.from_numpy(small.plane.field[..., None]).float()
     assert near.walks.steps.sum() < 0.6 * whole.walks.steps.sum()
     assert error(near.forward(image, range(48)).numpy(), whole.forward(image, range(48)).numpy()) < 1e-6

@@ -10,4 +10,4 @@ data:
 loss: {peak: 10.0}
 optimiser: {learning_rate: 4.0e-3, weight_decay: 0.05, ema_decay: 0.998}
 domain: {min_voxel_mm: 0.8, max_voxel_mm: 5.0}
-trainer: {max_steps: 18000, validations: 4}
+trainer: {max_steps: 16000, validations: 4}

@@ -5,5 +5,6 @@ description: Trained on simulated brain FDG PET only. For research, not for diag
 data:
   voxel_mm: [2.036, 2.036, 2.027]
 estimator:
-  optimiser: {learning_rate: 4.0e-3, weight_decay: 0.05, ema_decay: 0.998}
-  trainer: {max_steps: 10000}
+  generator: {width: 48, depth: 5}
+  optimiser: {learning_rate: 4.0e-3, weight_decay: 0.05, ema_decay: 0.997}
+  trainer: {max_steps: 6000, validations: 2}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from deeptof.cli import config
-from deeptof.cli.model_methods import _description, method_names
+from deeptof.cli.model_methods import method_names, model_description
 from deeptof.cli.simulate import protocol_template
 from deeptof.core.errors import InputError
 from deeptof.core.validation import parse
@@ -69,7 +69,7 @@ def _entrants(named: Sequence[Path], subjects: Sequence[Subject], notes: Notes) 
             raise InputError(f"the method name {name} is already taken; rename the folder {folder}")
         if not (obstacle := _obstacle(name, card, subjects, notes)):
             model = store.load_any_model(folder)
-            entrants[name] = Entrant(model, store.weights_digest(folder), _description(folder, card))
+            entrants[name] = Entrant(model, store.weights_digest(folder), model_description(folder, card))
         elif named:
             raise InputError(f"{folder} {obstacle}")
         else:

@@ -46,7 +46,7 @@ def model_methods(
             notes.add(f"The bundled model {name} is left out, as it {obstacle}")
         elif sinograms and card.space == "sinogram":
             controls = sinograms.controls(card)
-            methods.append(sinograms.model(name, folder, _description(folder, card)))
+            methods.append(sinograms.model(name, folder, model_description(folder, card)))
         else:
             methods.append(_image_method(name, folder))
     return [*controls, *methods], sinograms.bin_errors if sinograms else None
@@ -75,7 +75,7 @@ def method_names(folders: Sequence[Path], cards: Sequence[ModelCard | SinogramCa
     return names
 
 
-def _description(folder: Path, card: ModelCard | SinogramCard) -> str:
+def model_description(folder: Path, card: ModelCard | SinogramCard) -> str:
 
     place = Path(*folder.resolve().parts[-2:]).as_posix()
     return (
@@ -88,5 +88,5 @@ def _image_method(name: str, folder: Path) -> Method:
     from deeptof.inference.image import predict_volume
 
     model = load_model(folder)
-    description = _description(folder, model.card)
+    description = model_description(folder, model.card)
     return Method(name, lambda _, non_tof: predict_volume(model, non_tof), "model", description)

@@ -130,9 +130,7 @@ class Head:
             if isinstance(model, SinogramModel):
                 images[name] = reconstructor.reconstruct(predict_sinogram(model, non_tof, device))
             else:
-                images[name] = predict_volume(
-                    model, images[INPUT], None if device in ("auto", "cuda") else "cpu"
-                )
+                images[name] = predict_volume(model, images[INPUT], device)
         return images | {REFERENCE: tof}
 
     def part(self, scan: str, models: Mapping[str, Model | SinogramModel], device: Device) -> Arrays:

@@ -1,17 +1,15 @@
 """The self-contained page, and the figures beside it."""
 
-import base64
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from deeptof.evaluation import pictures
 from deeptof.evaluation.charts import Charts
 from deeptof.evaluation.cohort import FIGURES, Cohort
 from deeptof.evaluation.methods import INPUT
+from deeptof.evaluation.page import write_page
 from deeptof.evaluation.summary import Summary
 from deeptof.evaluation.tables import Tables
 from deeptof.evaluation.verdict import Verdict
@@ -47,27 +45,13 @@ def write_report(
     folder: Path, cohort: Cohort, tables: Tables, verdicts: Sequence[Verdict], record: Mapping[str, Any]
 ) -> None:
     """Write the page, with the figures that are in `folder` inside it."""
-
-    def embedded(file: str) -> str | None:
-        path = folder / file
-        return (
-            f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}" if path.exists() else None
-        )
-
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html.j2").render(
+    write_page(
+        folder / REPORT,
+        "evaluation/report.html.j2",
         cohort=cohort,
         tables=tables,
         verdicts=verdicts,
         record=record,
-        embedded=embedded,
         overlays=sorted(cohort.overlays, key=lambda overlay: overlay.correlation),
         embedded_overlays=EMBEDDED_OVERLAYS,
     )
-    (folder / REPORT).write_text(page, encoding="utf-8")

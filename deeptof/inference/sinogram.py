@@ -76,7 +76,7 @@ def expect(
     """The TOF bins that the physics expects, from the `first_image` of non-TOF `data`."""
     if estimator is None:
         return expected_bins(data, scanner, image, splitting.psf_mm, device)
-    estimate = predict_volume(estimator, image, torch_device(device))
+    estimate = predict_volume(estimator, image, device)
     return expected_bins(data, scanner, estimate, splitting.blur_mm, device)
 
 

@@ -70,10 +70,9 @@ class Reconstructor:
         pilot = next(self.estimates(data))
         return self.estimates(data, self.settings.beta * self._sensitivities.curvature(pilot))
 
-    def reconstruct(self, data: Sinogram, iterations: int | None = None) -> Volume:
-        """The finished image, by default after the settings' iterations."""
-        last = (iterations or self.settings.iterations) - 1
-        return self.finish(next(islice(self.iterate(data), last, None)), data)
+    def reconstruct(self, data: Sinogram) -> Volume:
+        """The finished image after the settings' iterations."""
+        return self.finish(next(islice(self.iterate(data), self.settings.iterations - 1, None)), data)
 
     def finish(self, estimate: Tensor, data: Sinogram) -> Volume:
         """Filter and calibrate an estimate."""

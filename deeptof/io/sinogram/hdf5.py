@@ -10,7 +10,6 @@ from typing import Literal
 import h5py
 import numpy as np
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -110,7 +109,7 @@ def _opened(path: Path) -> Iterator[tuple[h5py.File, Description]]:
             if (version := file.attrs["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has format version {version}, newer than this deeptof's; upgrade")
             yield file, parse(Description, json.loads(file.attrs["description"]), path)
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, IsalError) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, isal_zlib.error) as error:  # type: ignore[misc]
         raise InputError(f"{path} is damaged or incomplete ({error}); copy or simulate it again") from None
 
 

@@ -1,4 +1,5 @@
 title: mismatched timing kernels
+tof_fwhm_ps: 200
 cases:
   130 ps, matched: {tof_fwhm_ps: 130}
   130 ps, 200 ps kernel: {tof_fwhm_ps: 130, reconstruction: {kernel_fwhm_ps: 200}}

@@ -1,4 +1,5 @@
 title: timing resolution
+tof_fwhm_ps: 200
 cases:
   130 ps: {tof_fwhm_ps: 130}
   200 ps: {}

@@ -14,12 +14,12 @@ from deeptof.core.validation import parse
 from deeptof.data.plan import Recipe, Subject, find_heads, plan_subjects
 from deeptof.data.protocol import Protocol
 from deeptof.detectability.brain_report import findings, tables
+from deeptof.detectability.brain_scans import method_order
 from deeptof.detectability.brain_scoring import FILTERED
 from deeptof.detectability.brain_settings import BrainSettings
 from deeptof.detectability.brain_study import Entrant, run_brain_study
 from deeptof.detectability.folder import REPORT, StudyFolder
 from deeptof.evaluation.leaks import leak
-from deeptof.evaluation.methods import INPUT, REFERENCE
 from deeptof.evaluation.notes import Notes
 from deeptof.inference.sinogram import output_scanner
 from deeptof.io.manifest import Row
@@ -47,6 +47,10 @@ def run_brain(args: argparse.Namespace, title: str, study: dict[str, Any], overr
         Recipe, {"protocol": template, "seed": args.seed, "split": "test", "heads": heads}, "options"
     )
     subjects = plan_subjects(recipe, settings.subjects, args.anatomy)
+    if any(subject.protocol.acquisition.attenuation_shift_mm for subject in subjects):
+        raise InputError(
+            "acquisition.attenuation_shift_mm would give each scan another background; set it to 0"
+        )
 
     notes = Notes()
     notes.everyone = {subject.name for subject in subjects}
@@ -65,7 +69,7 @@ def _entrants(named: Sequence[Path], subjects: Sequence[Subject], notes: Notes) 
     cards = [store.read_any_card(folder) for folder in folders]
     entrants = {}
     for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
-        if name in (INPUT, REFERENCE) or name.endswith(FILTERED):
+        if name in method_order([]) or name.endswith(FILTERED):
             raise InputError(f"the method name {name} is already taken; rename the folder {folder}")
         if not (obstacle := _obstacle(name, card, subjects, notes)):
             model = store.load_any_model(folder)

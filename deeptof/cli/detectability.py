@@ -142,6 +142,10 @@ def _run_ring(args: argparse.Namespace, title: str, study: dict[str, Any], overr
     folder = StudyFolder(args.out, args.overwrite)
     if args.attenuation and not args.activity:
         raise InputError("--attenuation belongs to an object of your own; give --activity too")
+    if not args.activity and any(each.object.slice_mm for each in cases.values()):
+        raise InputError("object.slice_mm cuts an object of your own; give --activity too")
+    if args.theory_only and any(each.observer.raw_search for each in cases.values()):
+        raise InputError("observer.raw_search has no closed form; leave it out, or --theory-only")
     shapes = {(each.object.shape, each.object.width_mm, each.object.height_mm) for each in cases.values()}
     reshaped = any(text.lstrip("+").startswith(SHAPE_KEYS) for text in overrides)
     if args.activity and (len(shapes) > 1 or reshaped):

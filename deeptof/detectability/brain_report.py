@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from deeptof.detectability.brain_scans import method_order
 from deeptof.detectability.brain_scoring import FILTERED
 from deeptof.detectability.brain_settings import KINDS
 from deeptof.detectability.folder import FIGURES, Arrays
 from deeptof.detectability.page import Record, Table, draw_interval, interval, write_report
 from deeptof.evaluation.drawing import canvas, short
-from deeptof.evaluation.methods import INPUT, REFERENCE
+from deeptof.evaluation.methods import INPUT, MORE_ITERATIONS, REFERENCE
 
 LESIONS = {"hot": "hot lesions", "cold": "cold defects"}
 ROUNDING = 1e-4
@@ -28,7 +29,8 @@ METHOD = (
     "The 95 % intervals come from resampling subjects and training again. They hold for these heads, and are "
     "not corrected for the number of comparisons.",
     "A network cannot add information. It can only bring what the non-TOF counts hold within this observer's "
-    "reach, as a filter or more iterations can. Judge it against non-TOF with the best filter.",
+    "reach, as a filter or more iterations can. Judge it against those two: more_iterations is non-TOF "
+    "with two further ones.",
 )
 
 
@@ -72,7 +74,7 @@ def findings(results: Record) -> list[str]:
     lines = [
         f"{results['subjects']} subjects from {results['heads']} heads, with the best filter for each method."
     ]
-    for method in (*results["models"], REFERENCE):
+    for method in method_order(results["models"])[1:]:
         # The SNR uses each score's size, and so parts two methods sooner than the AUC does.
         gains = {_title(task): task["methods"][method + FILTERED][f"snr_gain{FILTERED}"] for task in tasks}
         verdicts = {
@@ -107,7 +109,7 @@ def write_brain_report(pictured: Mapping[str, Arrays], folder: Path, record: Rec
     """`pictured` holds one subject's parts, by scan."""
     auc, patches = f"{FIGURES}/auc.png", f"{FIGURES}/patches.png"
     _draw_aucs(record, folder / auc)
-    _draw_patches(pictured, [INPUT, *record["models"], REFERENCE], folder / patches)
+    _draw_patches(pictured, method_order(record["models"]), folder / patches)
     figures = {
         auc: ("AUC and its change from non-TOF", "Lines are 95 % intervals; the changes are paired."),
         patches: (
@@ -128,7 +130,7 @@ def _draw_aucs(record: Record, path: Path) -> None:
         for column, task in zip(grid.T, tasks, strict=True):
             for axes, key in zip(column, ("auc", "auc_change"), strict=True):
                 for row, name in enumerate(names):
-                    colour = {INPUT: "#0072B2", REFERENCE: "#D55E00"}.get(
+                    colour = {INPUT: "#0072B2", MORE_ITERATIONS: "#56B4E9", REFERENCE: "#D55E00"}.get(
                         name.removesuffix(FILTERED), "#009E73"
                     )
                     face = "white" if name.endswith(FILTERED) else colour

@@ -1,8 +1,9 @@
 """The brain study's scans: lesions at many sites, the whole chain, and the little that is kept of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -15,7 +16,7 @@ from deeptof.data.plan import Subject
 from deeptof.data.simulation import draw_phantoms
 from deeptof.detectability.brain_settings import KINDS, SCANS, BrainSettings, Kind
 from deeptof.detectability.folder import Arrays
-from deeptof.evaluation.methods import INPUT, REFERENCE
+from deeptof.evaluation.methods import INPUT, MORE_ITERATIONS, REFERENCE
 from deeptof.evaluation.voxels import bounding_box, sphere_weights, voxels_within
 from deeptof.inference.image import predict_volume
 from deeptof.inference.sinogram import predict_sinogram
@@ -30,6 +31,12 @@ SITES_STREAM, SCANS_STREAM = 11, 12
 PATCH_MM = 30.0
 """The least radius of what is kept about a site."""
 SHELL_MM = 0.2
+FURTHER_ITERATIONS = 2
+
+
+def method_order(models: Iterable[str]) -> list[str]:
+    """That of `Head.images`, and so of a part's arrays."""
+    return [INPUT, MORE_ITERATIONS, *models, REFERENCE]
 
 
 def patch_radius_mm(settings: BrainSettings) -> float:
@@ -37,7 +44,7 @@ def patch_radius_mm(settings: BrainSettings) -> float:
 
 
 def choose_sites(phantom: Phantom, settings: BrainSettings, rng: np.random.Generator) -> dict[Kind, NDArray]:
-    """Voxels of the RAS grid where each kind of lesion fits, as `simulate` would place it.
+    """Voxels of the RAS grid where each kind of lesion lies mostly in its tissue.
 
     The kinds take turns, so that both are spread over the brain however soon it fills up.
     """
@@ -125,7 +132,10 @@ class Head:
         reconstructor = Reconstructor(measured, protocol.reconstruction, device)
         tof, non_tof = reconstructor.reconstruct(measured), measured.tof_summed()
         del measured
-        images = {INPUT: reconstructor.reconstruct(non_tof)}
+        estimates = islice(
+            reconstructor.iterate(non_tof), protocol.reconstruction.iterations - 1, None, FURTHER_ITERATIONS
+        )
+        images = {name: reconstructor.finish(next(estimates), non_tof) for name in (INPUT, MORE_ITERATIONS)}
         for name, model in models.items():
             if isinstance(model, SinogramModel):
                 images[name] = reconstructor.reconstruct(predict_sinogram(model, non_tof, device))

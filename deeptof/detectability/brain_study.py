@@ -1,6 +1,7 @@
 """The brain study: does synthetic TOF help an observer to find lesions?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product
@@ -12,7 +13,7 @@ from deeptof.core.errors import InputError
 from deeptof.core.progress import progress
 from deeptof.data.plan import Subject
 from deeptof.detectability.brain_report import write_brain_report
-from deeptof.detectability.brain_scans import Head, patch_radius_mm
+from deeptof.detectability.brain_scans import Head, method_order, patch_radius_mm
 from deeptof.detectability.brain_scoring import SCAN_OF_BACKGROUND, score_task
 from deeptof.detectability.brain_settings import KINDS, SCANS, BrainSettings
 from deeptof.detectability.folder import Arrays, StudyFolder, part_name
@@ -42,7 +43,7 @@ def run_brain_study(
 ) -> dict[str, Any]:
     """Simulate the scans that `folder` lacks, write the report and return its results."""
     models = {name: entrant.model for name, entrant in entrants.items()}
-    methods = [INPUT, *models, REFERENCE]
+    methods = method_order(models)
     shared = (
         settings.model_dump(exclude={"subjects", "observer"}),
         patch_radius_mm(settings),
@@ -56,13 +57,23 @@ def run_brain_study(
     }
     head = lru_cache(maxsize=1)(lambda number: Head(subjects[number], settings))
 
+    @contextmanager
+    def about(subject: Subject) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{subject.anatomy or subject.name}: {error}") from None
+
+    unfinished = sorted({number for (number, _), name in names.items() if not folder.has(name)})
+    for number in progress(unfinished, "Placing lesions", "subject"):
+        with about(subjects[number]):
+            _ = head(number).sites
+
     with progress(None, "Simulating", "scan", len(names)) as bar:
 
         def simulate(number: int, scan: str) -> Arrays:
-            try:
+            with about(subjects[number]):
                 part = head(number).part(scan, models, device)
-            except InputError as error:
-                raise InputError(f"{subjects[number].anatomy or subjects[number].name}: {error}") from None
             bar.update()
             return part
 

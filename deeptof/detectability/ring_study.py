@@ -34,7 +34,7 @@ def run_ring_study(
     device: Device = "auto",
 ) -> dict[str, Any]:
     """Write the report and return its results. `headline` is the case that it pictures; else the first."""
-    headline = headline or next(iter(cases))
+    headline, cases = headline or next(iter(cases)), dict(cases)
 
     def case(label: str) -> Case:
         # Made anew for each use, so that only one case's sinograms are in memory.
@@ -45,9 +45,7 @@ def run_ring_study(
 
     for label in cases:
         try:
-            checked = case(label)
-            if not theory_only:
-                monte_carlo.search_sites(checked)
+            cases[label] = _with_room(case(label), theory_only)
         except InputError as error:
             raise InputError(f"{label}: {error}" if len(cases) > 1 else error) from None
 
@@ -87,6 +85,18 @@ def run_ring_study(
     }
     folder.publish(results, partial(write_ring_report, case(headline), pictures))
     return results
+
+
+def _with_room(case: Case, theory_only: bool) -> CaseSettings:
+    """The closed-form SNR needs no search, so there an object too small for one is given a single site."""
+    try:
+        monte_carlo.search_sites(case)
+    except InputError:
+        if not theory_only:
+            raise
+        observer = case.settings.observer.model_copy(update={"sites": 1})
+        return case.settings.model_copy(update={"observer": observer})
+    return case.settings
 
 
 def _name(case: Case, label: str, seed: int) -> str:

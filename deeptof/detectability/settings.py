@@ -12,6 +12,7 @@ from deeptof.observers.hotelling import fewest_pairs
 from deeptof.phantoms.slices import DiscSettings, LumpSettings, ObjectSettings
 
 MAX_REALISATIONS = 100_000
+MAX_EVENTS = 50_000_000
 
 
 def _falling(sigmas_mm: tuple[float, ...]) -> tuple[float, ...]:
@@ -86,6 +87,8 @@ class CaseSettings(Settings):
             )
         if self.scanner.tof_bins == 1 and not self.tof_fwhm_ps:
             raise ValueError(f"the {self.scanner.name} has no TOF; give it some with tof_fwhm_ps=200")
+        if self.reconstruction.data == "list_mode" and sum(self.counts.expected) > MAX_EVENTS:
+            raise ValueError(f"list mode takes up to {MAX_EVENTS:,} events; use reconstruction.data=binned")
         if self.lesion.ratio == 1:
             raise ValueError("lesion.ratio=1 is no lesion; set it above 1 for a hot one, or below for a cold")
         return self

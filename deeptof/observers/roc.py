@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 _THRESHOLDS = np.linspace(8, -8, 3201)
 
@@ -35,10 +35,6 @@ def searched(absent: NDArray, present: NDArray) -> tuple[NDArray, NDArray]:
 
 def auc_of_snr(snr: float) -> float:
     return float(ndtr(snr / np.sqrt(2)))
-
-
-def snr_of_auc(auc: float) -> float:
-    return float(ndtri(auc) * np.sqrt(2))
 
 
 def gaussian_curve(snr: float, sites: int = 1) -> tuple[NDArray, NDArray]:

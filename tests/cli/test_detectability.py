@@ -122,6 +122,10 @@ def test_a_users_own_object_is_studied(study, tmp_path):
         (["study=timing", "tof_fwhm_ps=300"], "varies tof_fwhm_ps itself"),
         (["study=timing", "scanner.timing.fwhm_ps=300", "lesion.x_mm=900"], "130 ps: a lesion"),
         (["--activity", "a.nii", "object.width_mm=90"], "a.nii is the object"),
+        (["reconstruction.data=list_mode", "counts.trues=1e9"], "list mode takes up to"),
+        (["object.slice_mm=10"], "give --activity too"),
+        (["--theory-only", "observer.raw_search=true"], "has no closed form"),
+        (["--study", "brain", "acquisition.attenuation_shift_mm=3"], "another background"),
         (["--study", "nonsense"], "give one of base, brain"),
         (["--model", "somewhere"], "add --study brain"),
         (["--study", "brain", "--theory-only"], "for the single-ring studies"),
@@ -149,6 +153,18 @@ def test_each_named_study_keeps_the_one_internal_noise(name):
     if name not in ("regularisation", "validation"):
         assert {each.reconstruction.beta for each in cases.values()} == {base.reconstruction.beta}
     assert Case(cases[headline]).lesion.any()
+
+
+def test_the_closed_form_takes_an_object_too_small_for_a_search(study, tmp_path):
+    assert study("--theory-only", "observer.sites=200") == 0
+    (row,) = results(tmp_path / "out")["cases"]
+    assert row["closed_form"]["lroc_tof"] == pytest.approx(row["closed_form"]["auc_tof"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["timing", "mismatch"])
+def test_a_cases_timing_is_that_of_its_label_on_any_scanner(name):
+    cases, _ = ring_cases(config.load("detectability", name), scanner="mct")
+    assert all(label.startswith(f"{each.tof_fwhm_ps:g} ps") for label, each in cases.items())
 
 
 def test_an_empty_study_file_is_not_taken_for_the_base_case(tmp_path, capsys):

@@ -7,7 +7,6 @@ from scipy.spatial.distance import cdist
 
 from deeptof.cli.main import run
 from deeptof.cli.simulate import protocol_template
-from deeptof.core.errors import InputError
 from deeptof.core.scanner import FWHM_PER_SIGMA
 from deeptof.core.volume import Grid, Volume
 from deeptof.data.plan import Recipe, plan_subjects
@@ -87,7 +86,8 @@ def test_scoring_finds_a_known_gain_and_none_in_a_scaled_copy():
     assert unknown["methods"]["tof"]["snr_gain"]["value"] < 1.03
 
     record = {"tasks": [known], "subjects": 10, "heads": 10, "models": {"image": ""}, "notes": []}
-    _, image, tof = brain_report.findings(record)
+    rows["more_iterations_filtered"] = rows["image_filtered"]
+    _, _, image, tof = brain_report.findings(record)
     assert "not shown to differ" in image
     assert "higher than non-TOF's" in tof
     rows["image_filtered"] = rows["tof_filtered"]
@@ -110,7 +110,7 @@ def test_the_whole_chain_takes_both_kinds_of_model_and_resumes(
     assert run(list(map(str, command))) == 0
     first = json.loads((tmp_path / "out/results.json").read_bytes())
     rows = first["tasks"][0]["methods"]
-    assert list(rows)[::2] == ["non_tof", "image", "sinogram", "tof"]
+    assert list(rows)[::2] == ["non_tof", "more_iterations", "image", "sinogram", "tof"]
     assert rows["image"]["snr"] == pytest.approx(rows["non_tof"]["snr"]), (
         "an untrained model returns its input"
     )
@@ -145,7 +145,10 @@ def test_a_model_that_cannot_be_scored_fairly_is_refused(tmp_path, tiny_scanner,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_brain_without_room_is_refused_before_it_is_scanned(head):
-    crowded = BrainSettings(subjects=3, gap_mm=100)
-    with pytest.raises(InputError, match="the brain has room for"):
-        brain_scans.choose_sites(head._phantoms[0], crowded, np.random.default_rng(0))
+def test_a_brain_without_room_is_refused_before_it_is_scanned(
+    tmp_path, tiny_scanner_file, monkeypatch, capsys
+):
+    monkeypatch.delattr(Head, "images")
+    options = ["--study=brain", "--subjects=3", f"--scanner={tiny_scanner_file}", "gap_mm=100"]
+    assert run(["detectability", str(tmp_path / "out"), *options]) == 2
+    assert "the brain has room for" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Score a model away from the benchmark protocol, one change at a time. It resumes where it stopped."""
 
 import argparse
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ CONDITIONS = {
     "A 5 mm filter": "reconstruction.filter_mm=5",
     "3 iterations": "reconstruction.iterations=3",
     "A Discovery 690": "scanner=discovery690",
+    "Physics unlike training's": "acquisition.subdivide=2 acquisition.attenuation_shift_mm=2 "
+    "acquisition.scatter_scale=0.9 reconstruction.subsets=24",
 }
 
 
@@ -46,14 +49,14 @@ def main() -> None:
     model = load_model(args.model)
     lines = ["| Change | RMSE over the input's, mean | Worst subject | Gap closed |", "|---|---|---|---|"]
     for label, setting in CONDITIONS.items():
-        folder = args.out / label.lower().replace(" ", "-")
+        folder = args.out / re.sub(r"\W+", "-", label.lower())
         options = [
             f"--subjects={args.subjects}",
             f"--anatomy={args.anatomy}",
             "--split=test",
             "more_iterations=0",
         ]
-        run_verb("simulate", [str(folder), setting, *options])
+        run_verb("simulate", [str(folder), *setting.split(), *options])
         ratios, gaps = np.transpose(
             [score(model, row) for row in read_manifest(folder / "manifest.csv").rows]
         )

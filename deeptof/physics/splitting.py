@@ -67,9 +67,19 @@ def _shared_background(data: Sinogram, projector: Projector, image: NDArray) -> 
     shares = shape * np.float32(scattered / level) + np.float32(flat / level / bins + 1e-20)
     shares /= shares.sum(axis=2, keepdims=True)
     samples = np.empty((len(views), shape.shape[1], bins, len(planes)), np.float32)
-    for sample, view in enumerate(views):
-        np.multiply(shares[view].take(planes, axis=-1), given.samples[sample], out=samples[sample])
+    _spread(given.samples, shares, views, planes, samples)
     return replace(given, samples=samples)
+
+
+@njit(parallel=True, cache=True)
+def _spread(totals: NDArray, shares: NDArray, views: NDArray, planes: NDArray, out: NDArray) -> None:
+    for sample in prange(len(out)):
+        for radial in range(out.shape[1]):
+            total = totals[sample, radial, 0]
+            for tof in range(out.shape[2]):
+                share, line = shares[views[sample], radial, tof], out[sample, radial, tof]
+                for plane in range(len(line)):
+                    line[plane] = total[plane] * share[np.uint32(planes[plane])]
 
 
 def _first_places(index: NDArray[np.int64], count: int) -> NDArray[np.int64]:

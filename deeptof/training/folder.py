@@ -81,6 +81,10 @@ class RunFolder:
             raise InputError(f"{self.path} holds a different run ({'; '.join(shown)}); {_REMEDY}")
         return bool(record.get("finished")) and all((self.model / name).is_file() for name in own)
 
+    @property
+    def has_run(self) -> bool:
+        return self._read_record() is not None
+
     def holds_other(self, identity: dict[str, Any]) -> bool:
         record = self._read_record()
         return record is not None and record["deeptof_run"] != identity

@@ -119,7 +119,7 @@ class _Run:
             self._splitting, target, request.cache or self.folder.cache, accelerator
         )
         # A run that was here before is this one's to replace, but a stranger's folder of that name is not.
-        if settings.estimator and not self.folder.holds_other({}):
+        if settings.estimator and not self.folder.has_run:
             self._estimator_folder.check(self._estimator_identity(), request.overwrite)
 
     def claim(self) -> None:

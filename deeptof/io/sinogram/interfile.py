@@ -1,6 +1,7 @@
 """Whole sinograms from and to Interfile."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -102,17 +103,22 @@ def write_interfile(sinogram: Sinogram, path: Path, overwrite: bool = False) -> 
     for header in headers.values():
         check_free(header, overwrite)
         check_free(header.with_suffix(".s"), overwrite)
+
+    def write(name: str, text: Path, data: Path) -> None:
+        scanner = (
+            sinogram.scanner if name in ("prompts", "background") else sinogram.scanner.with_timing(None)
+        )
+        write_stir(
+            _values(sinogram, name), scanner, sinogram.patient_position, text, data, sinogram.synthetic
+        )
+
     with ExitStack() as stack:
-        for name, header in headers.items():
-            text, data = (
-                stack.enter_context(staged(each, overwrite)) for each in (header, header.with_suffix(".s"))
-            )
-            scanner = (
-                sinogram.scanner if name in ("prompts", "background") else sinogram.scanner.with_timing(None)
-            )
-            write_stir(
-                _values(sinogram, name), scanner, sinogram.patient_position, text, data, sinogram.synthetic
-            )
+        drafts = [
+            [stack.enter_context(staged(each, overwrite)) for each in (header, header.with_suffix(".s"))]
+            for header in headers.values()
+        ]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(write, headers, *zip(*drafts, strict=True)))
 
 
 def _values(sinogram: Sinogram, name: str) -> NDArray | Blocks:
@@ -121,15 +127,26 @@ def _values(sinogram: Sinogram, name: str) -> NDArray | Blocks:
         return sinogram.prompts
     if name == "background":
         return partial(_background_counts, sinogram)
-    detected = sinogram.attenuation
-    if name == "norm":
-        detected = sinogram.line_efficiency[:, :, None] * sinogram.plane_efficiency * sinogram.calibration
-        detected *= 1 if sinogram.residual_efficiency is None else sinogram.residual_efficiency
-    return 1 / detected.clip(1 / DEAD_BIN_FACTOR)[:, :, None]
+    return partial(_correction_factors, sinogram, name)
+
+
+def _correction_factors(sinogram: Sinogram, name: str, _: int, planes: slice) -> NDArray:
+    if name == "attenuation":
+        detected = sinogram.attenuation[..., planes]
+    else:
+        detected = (
+            sinogram.line_efficiency[..., None] * sinogram.plane_efficiency[planes] * sinogram.calibration
+        )
+        detected *= 1 if sinogram.residual_efficiency is None else sinogram.residual_efficiency[..., planes]
+    return 1 / detected.clip(1 / DEAD_BIN_FACTOR)
 
 
 def _background_counts(sinogram: Sinogram, tof: int, planes: slice) -> NDArray:
     background = sinogram.background
-    counts = background.samples[:, :, tof][..., background.plane_index[planes]][background.view_index]
-    counts *= sinogram.line_efficiency[..., None] * sinogram.plane_efficiency[planes]
-    return counts
+    index, efficiency = background.plane_index[planes], sinogram.plane_efficiency[planes, None]
+    # A view at a time stays in the cache, and is laid out as the file wants it.
+    counts = np.empty((len(background.view_index), len(index), sinogram.scanner.radial_bins), np.float32)
+    for view, sample in enumerate(background.view_index):
+        factors = efficiency * sinogram.line_efficiency[view]
+        np.multiply(background.samples[sample, :, tof].T[index], factors, out=counts[view])
+    return counts.swapaxes(1, 2)

@@ -64,7 +64,7 @@ class SinogramPredictor:
         }
 
     def run(self, source: Path, output: Path, overwrite: bool = False) -> list[str]:
-        """Predict for one sinogram, and return the refusals that `force` set aside."""
+        """Predict for one sinogram, and return what `force` set aside and which corrections it lacks."""
         model, inputs = self.model, self.inputs(source)
         if is_nifti(output):
             for path in inputs:
@@ -98,7 +98,8 @@ class SinogramPredictor:
                 bar.update()
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
-        return forced
+        lacking = [name for name in data.missing_corrections if name != "attenuation"]
+        return forced + [f"it has no --{name}, so the result is not quantitative" for name in lacking]
 
     def _write(self, data: Sinogram, output: Path, overwrite: bool) -> None:
         if is_nifti(output):

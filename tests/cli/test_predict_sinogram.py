@@ -152,7 +152,7 @@ def test_every_route_gives_one_image(source, model, tmp_path):
     np.testing.assert_array_equal(InterfileReader([]).read(tmp_path / "stir.hs").prompts, made.prompts)
 
 
-def test_the_wrong_sinogram_or_model_is_refused(source, model, tiny_scanner, tmp_path, refusal):
+def test_the_wrong_sinogram_or_model_is_refused(source, model, tiny_scanner, tmp_path, refusal, capsys):
     def predict(path, folder=model, *options):
         return refusal("predict", path, tmp_path / "out.h5", "--model", folder, *options)
 
@@ -180,6 +180,7 @@ def test_the_wrong_sinogram_or_model_is_refused(source, model, tiny_scanner, tmp
     save_file({k: v for k, v in weights.items() if "bins.-1." not in k}, broken / store.WEIGHTS_FILE)
     assert "lacks the network of TOF bin -1" in predict(source, broken, "--sum-tof")
     deeptof_runs("predict", tmp_path / "bare.h5", tmp_path / "out.h5", "--model", model, "--force")
+    assert "no --background, so the result is not quantitative" in capsys.readouterr().err
 
 
 def test_a_body_is_refused(tmp_path, refusal):

@@ -88,7 +88,8 @@ def test_without_models_the_controls_are_scored(tmp_path, deeptof):
 
 
 def test_the_bundled_model_is_the_default(tmp_path, deeptof, monkeypatch):
-    monkeypatch.setattr(store, "bundled_models", lambda: {"image": identity_model(tmp_path / "bundled")})
+    model = identity_model(tmp_path / "bundled")
+    monkeypatch.setattr(store, "bundled_models", lambda: {"image": model})
     assert deeptof(subjects(tmp_path, "test", [0]))[0] == 0
     assert "image" in metrics_of(tmp_path).index
 

@@ -151,6 +151,13 @@ def test_fine_tuning_starts_from_every_part(sinogram_cohort, unbroken, cache, tm
     torch.testing.assert_close(weights(tmp_path), weights(unbroken), rtol=0, atol=1e-4)
 
 
+def test_the_bundled_models_experiment_takes_steps(sinogram_cohort, cache, tmp_path):
+    small = ["data.voxel_mm=null", "estimator.trainer.max_steps=2"]
+    settings = ["experiment=bundled_sinogram", *SETTINGS[1:], *small]
+    model = load_sinogram_model(train_model(sinogram_cohort, tmp_path, settings, cache=cache))
+    assert model.card.provenance.steps == 2 + 3 * 3
+
+
 def test_sinograms_alone_train_towards_their_own_tof_images(sinogram_cohort, tmp_path):
     manifest = edited(sinogram_cohort, tmp_path / "own.csv", lambda _, cells: {"sinogram": cells["sinogram"]})
     with pytest.raises(InputError, match=r"set data\.target=tof"):

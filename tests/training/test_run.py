@@ -15,7 +15,10 @@ from deeptof.training.validation import ImageValidator
 from tests.training.synthetic import head, tiny_settings, weights_of, write_cohort
 
 EXPERIMENTS = sorted(p.stem for p in (CONFIGS / "experiment").glob("*.yaml") if "sinogram" not in p.stem)
-SMALL_PAPER = ("normalisation.slice_voxels=32", "data.patch=[32,32,1]")
+TO_FIT_THE_COHORT = {
+    "paper_image": ("normalisation.slice_voxels=32", "data.patch=[32,32,1]"),
+    "bundled_image": ("data.target=tof",),
+}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +46,7 @@ def interrupt(_):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_experiment_composes_and_takes_steps(manifest, tmp_path, experiment):
-    settings = tiny_settings(f"experiment={experiment}", *SMALL_PAPER * (experiment == "paper_image"))
+    settings = tiny_settings(f"experiment={experiment}", *TO_FIT_THE_COHORT.get(experiment, ()))
     model = load_model(train(Request(manifest, tmp_path), settings))
     study = head(5)["non_tof"]
     assert 0 < np.abs(predict_volume(model, study).array - study.array).max() < 5

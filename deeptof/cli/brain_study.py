@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from deeptof.cli import config
-from deeptof.cli.model_methods import method_names, model_description
+from deeptof.cli.model_methods import chosen_models, model_description
 from deeptof.cli.simulate import protocol_template
 from deeptof.core.errors import InputError
 from deeptof.core.validation import parse
@@ -65,10 +65,8 @@ def run_brain(args: argparse.Namespace, title: str, study: dict[str, Any], overr
 
 def _entrants(named: Sequence[Path], subjects: Sequence[Subject], notes: Notes) -> dict[str, Entrant]:
     """A named model that cannot be scored is an error. A bundled one is left out, with a note."""
-    folders = [store.find_model(folder) for folder in named] or list(store.bundled_models().values())
-    cards = [store.read_any_card(folder) for folder in folders]
     entrants = {}
-    for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
+    for name, folder, card in chosen_models(named):
         if name in method_order([]) or name.endswith(FILTERED):
             raise InputError(f"the method name {name} is already taken; rename the folder {folder}")
         if not (obstacle := _obstacle(name, card, subjects, notes)):

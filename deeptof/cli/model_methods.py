@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from deeptof.evaluation.bins import BinErrors
 
 
+def chosen_models(named: Sequence[Path]) -> list[tuple[str, Path, ModelCard | SinogramCard]]:
+    """The method's name, the folder and the card of each named model, else of each bundled one."""
+    folders = list(map(store.find_model, named)) or list(store.bundled_models().values())
+    cards = list(map(store.read_any_card, folders))
+    return list(zip(method_names(folders, cards), folders, cards, strict=True))
+
+
 def model_methods(
     named: Sequence[Path], rows: Sequence[Row], reconstruction: Sequence[str], notes: Notes
 ) -> tuple[list[Method], "BinErrors | None"]:
@@ -25,15 +32,14 @@ def model_methods(
 
     A named model that cannot be scored is an error, and a bundled one is left out.
     """
-    folders = list(map(store.find_model, named)) or list(store.bundled_models().values())
-    cards = list(map(store.read_any_card, folders))
+    models = chosen_models(named)
     wanted = named or any("sinogram" in row.cells for row in rows)
-    has_sinogram_model = any(card.space == "sinogram" for card in cards)
+    has_sinogram_model = any(card.space == "sinogram" for _, _, card in models)
     sinograms = _sinogram_methods(rows, reconstruction) if wanted and has_sinogram_model else None
     if reconstruction and not sinograms:
         raise InputError("--reconstruction is for scoring a sinogram model on sinograms; leave it out")
     methods, controls = [], []
-    for name, folder, card in zip(method_names(folders, cards), folders, cards, strict=True):
+    for name, folder, card in models:
         if card.space == "sinogram" and not sinograms:
             continue
         seen = leak(name, card.provenance, rows, notes)
@@ -76,7 +82,6 @@ def method_names(folders: Sequence[Path], cards: Sequence[ModelCard | SinogramCa
 
 
 def model_description(folder: Path, card: ModelCard | SinogramCard) -> str:
-
     place = Path(*folder.resolve().parts[-2:]).as_posix()
     return (
         f"{card.space.capitalize()} model {place} ({card.architecture.name}), trained on "

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -71,14 +70,11 @@ class _Scan:
 
     def reconstruct_non_tof(self, times: int) -> Volume:
         """The image after `times` the row's iterations. On the way it must pass through the row's own."""
-        reconstructor, iterations = self.reconstructor, self.reconstructor.settings.iterations
-        estimates = islice(
-            reconstructor.iterate(self.non_tof), iterations - 1, times * iterations, iterations
-        )
-        images = [reconstructor.finish(estimate, self.non_tof) for estimate in estimates]
-        if not _same(images[0], self._image):
+        iterations = self.reconstructor.settings.iterations
+        images = self.reconstructor.after(self.non_tof, [iterations, times * iterations])
+        if not _same(images[iterations], self._image):
             raise self._foreign_images()
-        return images[-1]
+        return images[times * iterations]
 
     def _foreign_images(self) -> InputError:
         return InputError(

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +81,5 @@ def _reconstruct(scan: Acquisition, protocol: Protocol, device: Device) -> Itera
         (scan.floor, {iterations: "floor"}),
         (scan.measured.tof_summed(), {iterations: "non_tof", **longer}),
     ):
-        for done, estimate in enumerate(islice(reconstructor.iterate(data), max(wanted)), 1):
-            if done in wanted:
-                yield wanted[done], reconstructor.finish(estimate, data)
+        for done, image in reconstructor.after(data, wanted).items():
+            yield wanted[done], image

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -132,10 +131,9 @@ class Head:
         reconstructor = Reconstructor(measured, protocol.reconstruction, device)
         tof, non_tof = reconstructor.reconstruct(measured), measured.tof_summed()
         del measured
-        estimates = islice(
-            reconstructor.iterate(non_tof), protocol.reconstruction.iterations - 1, None, FURTHER_ITERATIONS
-        )
-        images = {name: reconstructor.finish(next(estimates), non_tof) for name in (INPUT, MORE_ITERATIONS)}
+        iterations = protocol.reconstruction.iterations
+        wanted = {iterations: INPUT, iterations + FURTHER_ITERATIONS: MORE_ITERATIONS}
+        images = {wanted[done]: image for done, image in reconstructor.after(non_tof, wanted).items()}
         for name, model in models.items():
             if isinstance(model, SinogramModel):
                 images[name] = reconstructor.reconstruct(predict_sinogram(model, non_tof, device))

@@ -46,6 +46,10 @@ class Predictor:
     def model(self) -> store.Model:
         return store.load_model(self.model_folder)
 
+    @cached_property
+    def _model_facts(self) -> Facts:
+        return model_facts(self.model_folder)
+
     def output_name(self, source: Path, stem: str, nifti: bool) -> str:
         return f"{stem}.nii.gz" if nifti or self.suv or is_nifti(source) else stem
 
@@ -62,7 +66,7 @@ class Predictor:
             checksum = isal_zlib.crc32(np.asfortranarray(frame).T, checksum)
         overrides = self.overrides.model_dump(mode="json", exclude_none=True)
         return {
-            "model": model_facts(self.model_folder),
+            "model": self._model_facts,
             "settings": {"suv": self.suv, **overrides},
             "input": {
                 "format": study.format,

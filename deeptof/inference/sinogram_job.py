@@ -43,6 +43,10 @@ class SinogramPredictor:
     def model(self) -> store.SinogramModel:
         return store.load_sinogram_model(self.model_folder)
 
+    @cached_property
+    def _model_facts(self) -> Facts:
+        return model_facts(self.model_folder)
+
     def output_name(self, source: Path, stem: str, nifti: bool) -> str:
         return f"{stem}.nii.gz" if nifti else f"{stem}.h5"
 
@@ -53,7 +57,7 @@ class SinogramPredictor:
             for part in () if array is None else np.atleast_2d(array):
                 checksum = isal_zlib.crc32(np.ascontiguousarray(part), checksum)
         return {
-            "model": model_facts(self.model_folder),
+            "model": self._model_facts,
             "settings": self.reconstruction.model_dump() if is_nifti(output) else {},
             "input": {
                 "scanner": data.scanner.name,

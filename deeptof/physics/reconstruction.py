@@ -1,6 +1,6 @@
 """Ordinary-Poisson OSEM, and MAP with a quadratic prior."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 import numpy as np
@@ -72,7 +72,12 @@ class Reconstructor:
 
     def reconstruct(self, data: Sinogram) -> Volume:
         """The finished image after the settings' iterations."""
-        return self.finish(next(islice(self.iterate(data), self.settings.iterations - 1, None)), data)
+        return self.after(data, [self.settings.iterations])[self.settings.iterations]
+
+    def after(self, data: Sinogram, iterations: Collection[int]) -> dict[int, Volume]:
+        """The finished image after each of these numbers of iterations, from one run."""
+        estimates = enumerate(islice(self.iterate(data), max(iterations)), 1)
+        return {done: self.finish(estimate, data) for done, estimate in estimates if done in iterations}
 
     def finish(self, estimate: Tensor, data: Sinogram) -> Volume:
         """Filter and calibrate an estimate."""

@@ -144,20 +144,17 @@ class _Run:
         self.claim()
         yield from folder_job(Job(task, folder, ESTIMATOR, selection), identity, overwrite)
 
-    def _estimator(self) -> tuple[Model | None, str]:
-        """The trained estimator, and the digest of its weights."""
-        folder = self._estimator_folder.model
-        return (
-            (store.load_model(folder), store.weights_digest(folder))
-            if self.settings.estimator
-            else (None, "")
-        )
+    def _estimator(self) -> Model | None:
+        return store.load_model(self._estimator_folder.model) if self.settings.estimator else None
+
+    def _estimator_digest(self) -> str:
+        return store.weights_digest(self._estimator_folder.model) if self.settings.estimator else ""
 
     def bin_folder(self, number: int) -> RunFolder:
         return RunFolder(self.request.out / f"bin{bin_name(number)}")
 
     def bin_identity(self, number: int) -> dict[str, Any]:
-        return self.identity | {"sinogram.bin": number, "the estimator": self._estimator()[1][:12]}
+        return self.identity | {"sinogram.bin": number, "the estimator": self._estimator_digest()[:12]}
 
     def is_finished(self, number: int) -> bool:
         folder, identity = self.bin_folder(number), self.bin_identity(number)
@@ -172,7 +169,7 @@ class _Run:
         val = [
             len(whole.train) + i for i in _spread(len(whole.val), -(-most // _TRAINING_PER_VALIDATION_STUDY))
         ]
-        rows, (estimator, digest) = [*whole.train, *whole.val], self._estimator()
+        rows, estimator, digest = [*whole.train, *whole.val], self._estimator(), self._estimator_digest()
         studies = [
             self._preparation.planes(rows[index], self._digests[index], estimator, digest)
             for index in progress(train + val, "Preparing planes", "study")
@@ -208,7 +205,7 @@ class _Run:
             return
         parts = {bin_name(number): self.bin_folder(number).model for number in self.numbers}
         cards = {name: store.read_sinogram_card(folder) for name, folder in parts.items()}
-        card, (estimator, _) = next(iter(cards.values())), self._estimator()
+        card, estimator = next(iter(cards.values())), self._estimator()
         outcomes = {f"bin{name}": part.provenance for name, part in cards.items()}
         outcomes |= {"estimator": estimator.card.provenance} if estimator else {}
         ratios = {

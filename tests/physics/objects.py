@@ -1,7 +1,5 @@
 """Simple objects to scan, and what is needed to judge their images."""
 
-from itertools import islice
-
 import numpy as np
 
 from deeptof.core.scanner import Scanner, Timing
@@ -58,5 +56,4 @@ def scan(activity, scanner=SMALL, seed=0, **settings):
 def reconstruct(data, device="cpu", **settings):
     """The image in the order of the scanner's grid."""
     reconstructor = Reconstructor(data, ReconstructionSettings(**settings), device)
-    *_, last = islice(reconstructor.iterate(data), reconstructor.settings.iterations)
-    return reconstructor.finish(last, data).oriented_like(reconstructor.grid).array
+    return reconstructor.reconstruct(data).oriented_like(reconstructor.grid).array

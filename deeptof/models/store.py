@@ -1,6 +1,7 @@
 """Model folders: `model.json` and `model.safetensors`. Loading one never runs code from it."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ BUNDLED = Path(__file__).parent / "bundled"
 
 MAX_CARD_BYTES = 16_000_000
 _MAX_HEADER_BYTES = 1_000_000
+_CHECKSUM_KEY = "data_sha256"
 
 
 @dataclass(frozen=True)
@@ -139,12 +141,23 @@ def read_weights(folder: Path) -> dict[str, "Tensor"]:
 
     path = folder / WEIGHTS_FILE
     try:
-        weights = load(path.read_bytes())
+        weights = load(content := path.read_bytes())
     except (SafetensorError, KeyError) as error:
         raise InputError(f"{path} is damaged ({error}); copy the model again") from None
+    # Weights that another program has saved have no checksum.
+    stated, actual = _checksums(content)
+    if stated not in (None, actual):
+        raise InputError(f"{path} is damaged (its weights fail their checksum); copy the model again")
     if not all(tensor.is_floating_point() and tensor.float().isfinite().all() for tensor in weights.values()):
         raise InputError(f"{path} holds weights that are not finite floats; copy or train the model again")
     return weights
+
+
+def _checksums(content: bytes) -> tuple[str | None, str]:
+    """The checksum in a safetensors file's header, and that of the data after it."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    metadata = json.loads(content[8:start]).get("__metadata__") or {}
+    return metadata.get(_CHECKSUM_KEY), hashlib.sha256(content[start:]).hexdigest()
 
 
 def _fitting_weights(folder: Path, build: Callable[[], "nn.Module"]) -> dict[str, "Tensor"]:
@@ -182,7 +195,8 @@ def save_model(model: Model | SinogramModel, folder: Path, overwrite: bool = Fal
     if folder.is_dir() and {path.name for path in folder.iterdir()} - {CARD_FILE, WEIGHTS_FILE}:
         raise InputError(f"{folder} holds files that are not a model's; move them or choose another folder")
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.network.state_dict().items()}
+    _, checksum = _checksums(save(weights))
     with staged(folder, overwrite) as draft:
         draft.mkdir()
-        (draft / WEIGHTS_FILE).write_bytes(save(weights))
+        (draft / WEIGHTS_FILE).write_bytes(save(weights, {_CHECKSUM_KEY: checksum}))
         (draft / CARD_FILE).write_text(model.card.model_dump_json(indent=2) + "\n", encoding="utf-8")

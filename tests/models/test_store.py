@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from deeptof.core.errors import InputError
@@ -75,6 +76,21 @@ def test_a_missing_or_cut_file_is_named(folder, name, kept):
         (folder / name).write_bytes(content[: int(kept * len(content))])
     with pytest.raises(InputError, match=name):
         load_model(folder)
+
+
+@pytest.mark.parametrize("place", [-4, -4000])
+def test_one_flipped_bit_in_the_weights_is_found(folder, place):
+    content = bytearray((folder / "model.safetensors").read_bytes())
+    content[place] ^= 1
+    (folder / "model.safetensors").write_bytes(content)
+    with pytest.raises(InputError, match=r"model\.safetensors is damaged .*checksum"):
+        load_model(folder)
+
+
+@pytest.mark.parametrize("name", ["image", "sinogram"])
+def test_the_bundled_weights_have_a_checksum(name):
+    with safe_open(bundled_models()[name] / "model.safetensors", "pt") as file:
+        assert len(file.metadata()["data_sha256"]) == 64
 
 
 def test_weights_that_are_not_finite_are_refused(folder):

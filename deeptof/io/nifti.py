@@ -95,13 +95,15 @@ class _File:
     def _all_frames(self) -> NDArray:
         return self._stored(0, self.frame_count)
 
-    def read_frame(self, index: int) -> NDArray[np.float32]:
+    def read_frame(self, index: int, dtype: type | None = np.float32) -> NDArray:
+        """Without a `dtype`, it has one that holds its values exactly."""
         # gzip cannot skip to a frame.
         is_kept = self.frame_count > 1 and _is_packed(self.path)
         index = range(self.frame_count)[index]
         stored = self._all_frames[..., index] if is_kept else self._stored(index, 1)[..., 0]
         with np.errstate(over="ignore", invalid="ignore"):
-            return apply_read_scaling(stored, *self.header.get_slope_inter()).astype(np.float32, copy=is_kept)
+            values = apply_read_scaling(stored, *self.header.get_slope_inter())
+            return values.astype(dtype or values.dtype, copy=is_kept)
 
 
 def _description(header: Any) -> str:
@@ -163,19 +165,24 @@ def is_from_deeptof(path: Path) -> bool:
         return False
 
 
-def read_nifti(path: Path) -> Volume:
-    """One 3D image as float32."""
+def read_nifti(path: Path, dtype: type | None = np.float32) -> Volume:
+    """One 3D image."""
     file = _open(path)
     if file.frame_count > 1:
         raise InputError(f"{path} has {file.frame_count} frames; give a 3D image")
-    return Volume(file.read_frame(0), file.grid, file.unit)
+    return Volume(file.read_frame(0, dtype), file.grid, file.unit)
 
 
 def read_labels(path: Path) -> Volume:
     """One 3D label map or mask as int32. NaN is background."""
-    volume = read_nifti(path)
+    # Single precision would merge neighbouring labels above 2^24, such as the Allen atlases have.
+    volume = read_nifti(path, None)
     array = volume.array
-    return volume.with_array(np.rint(np.where(np.isfinite(array), array, 0)).astype(np.int32))
+    if array.dtype.kind == "f":
+        array = np.rint(np.where(np.isfinite(array), array, 0))
+    if max(int(array.max()), -int(array.min())) >= 2**31:
+        raise InputError(f"{path} has labels beyond {2**31 - 1:,}; give a label map, or number it anew")
+    return volume.with_array(array.astype(np.int32))
 
 
 def read_nifti_study(path: Path, overrides: Overrides) -> Study:

@@ -283,3 +283,12 @@ def test_the_sidecar_of_dcm2niix(tmp_path, correction, scale):
     study = read_study(path, Overrides(weight_kg=70, **times))
     assert_same(study.to_suv().frame(), HEAD)
     assert (study.labels.tracer, study.labels.radionuclide) == ("FDG", "F-18")
+
+
+def test_large_labels_stay_apart(tmp_path):
+    labels = np.array([0, 266441657, 266441658, -146034977], np.int32).reshape(2, 2, 1)
+    nib.save(nib.Nifti1Image(labels, np.eye(4)), path := tmp_path / "atlas.nii.gz")
+    np.testing.assert_array_equal(read_labels(path).array, labels)
+    nib.save(nib.Nifti1Image(labels * 100.0, np.eye(4)), path)
+    with pytest.raises(InputError, match="labels beyond"):
+        read_labels(path)

@@ -96,6 +96,10 @@ hydra:
   job:
     name: deeptof
     chdir: false
+  hydra_logging:
+    loggers:
+      matplotlib:
+        level: WARNING
   run:
     dir: .
   sweep:

@@ -4,9 +4,10 @@ import torch
 from scipy import optimize, sparse
 from scipy.spatial.distance import pdist
 
+from deeptof.cli.detectability import ring_cases
 from deeptof.core.errors import InputError
 from deeptof.detectability.ring import monte_carlo
-from deeptof.detectability.ring.case import METHODS
+from deeptof.detectability.ring.case import METHODS, Case
 from deeptof.physics.devices import make_projector
 from deeptof.physics.listmode import Events, events_back_ratio
 from tests.detectability.small import case
@@ -131,6 +132,12 @@ def test_monte_carlo_agrees_with_the_closed_form(overrides):
         # Three standard errors.
         slack = 0.75 * (measured[name].high - measured[name].low)
         assert measured[name].value == pytest.approx(expected[name], abs=slack)
+
+
+def test_the_base_case_is_drawn_in_full_stacks():
+    # Each stack has its own random stream, so other sizes would also change the figures in the docs.
+    cases, headline = ring_cases({})
+    assert monte_carlo.stack_sizes(Case(cases[headline], device="cpu")) == [31] * 6 + [14]
 
 
 def test_the_sites_are_apart_and_inside_the_object():

@@ -1,6 +1,5 @@
 """The single-ring study by sampling: scans, converged MAP images, and the observer's scores on them."""
 
-import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -70,7 +69,7 @@ def draw_pairs(case: Case, pairs: int, rng: np.random.Generator) -> dict[str, ND
 
 def stack_sizes(case: Case) -> list[int]:
     """The pairs in each stack of realisations that is reconstructed at once."""
-    images = min(STACK_IMAGES, STACK_BINS // math.prod(case.scanner.sinogram_shape))
+    images = min(STACK_IMAGES, STACK_BINS // case.scan.tof.mean.prompts.size)
     if case.settings.reconstruction.data == "list_mode":
         images = min(images, int(STACK_EVENTS / sum(case.settings.counts.expected)))
     total, at_once = case.settings.realisations, max(images // 2, 1)

@@ -4,6 +4,7 @@ python scripts/benchmark_detectability.py --parallelproj peers/parallelproj
 """
 
 import argparse
+import json
 import tempfile
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from peers.parallelproj import Parallelproj
 from timing import best_time, time_command
 
 from deeptof.cli.detectability import ring_cases
-from deeptof.detectability.ring.case import METHODS, Case
+from deeptof.detectability.ring.case import Case
 from deeptof.detectability.ring.monte_carlo import draw_pairs
 from deeptof.physics.listmode import Events, events_back_ratio
 
@@ -56,9 +57,7 @@ def main() -> None:
         command("`--theory-only`, start-up and report included", *study, folder / "theory", "--theory-only")
         label = f"The whole study: {args.realisations} realisations with the lesion and as many without"
         seconds = command(label, *study, folder / "study", f"realisations={args.realisations}")
-        (part,) = folder.glob("study/parts/*.npz")
-        with np.load(part) as sampled:
-            iterations = {method: int(sampled[f"{method}_iterations"].min()) for method in METHODS}
+        iterations = json.loads((folder / "study/results.json").read_bytes())["cases"][0]["iterations"]
     if args.parallelproj:
         cases, headline = ring_cases({})
         case = Case(cases[headline], device="cpu")
